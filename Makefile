@@ -1,0 +1,22 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test lint bench
+
+# Installs everything into .venv the first time, and again when pyproject.toml changes.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[tf,dev]"
+	touch $@
+
+test: .venv/installed
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.matching
+	$(BIN)/python -m benchmarks.speed

@@ -1,0 +1,72 @@
+"""Run the generator of edited models against real TensorFlow, beside matching by name and by order."""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+from collections import Counter
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def run(seed):
+    from tests.generator.judge import judge
+    from tests.generator.specs import draw_pair
+
+    with tempfile.TemporaryDirectory() as folder:
+        return judge(draw_pair(seed), folder)
+
+
+def print_table(outcomes):
+    print(
+        "| family | models | decidable | tfinspect | by name | by order | confident and wrong "
+        "|\n|---|--:|--:|--:|--:|--:|--:|"
+    )
+    for family in [*dict.fromkeys(each.pair.family for each in outcomes), "all"]:
+        chosen = [each for each in outcomes if family in ("all", each.pair.family)]
+        decidable = [each for each in chosen if each.pair.decidable]
+        exact = [sum(getattr(each, method) for each in decidable) for method in ("exact", "by_name", "by_order")]
+        print(
+            "|",
+            " | ".join(
+                map(str, [family, len(chosen), len(decidable), *exact, sum(bool(each.wrong) for each in chosen)])
+            ),
+            "|",
+        )
+    print(f"\nThe stock loader: {dict(Counter(each.stock for each in outcomes))}")
+    print(f"Verdicts equal to it: {sum(each.verdict == each.stock for each in outcomes)}", end="; ")
+    print(
+        f"unsure: {sum(each.verdict == 'unsure' for each in outcomes)}; contradicting it: "
+        f"{sum(not each.verdict_agrees for each in outcomes)}"
+    )
+    print(
+        f"Repairs right: {sum(bool(each.repaired) for each in outcomes)} of "
+        f"{sum(each.repaired is not None for each in outcomes)}"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=600)
+    options = parser.parse_args()
+    outcomes = []
+    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
+        for each in pool.imap(run, range(options.first, options.first + options.count)):
+            outcomes.append(each)
+            if (
+                each.wrong
+                or not each.verdict_agrees
+                or each.repaired is False
+                or (each.pair.decidable and not each.exact)
+            ):
+                found = f"wrong {each.wrong[:4]}, ambiguous {each.ambiguous[:4]}, {each.verdict} for {each.stock}"
+                print(
+                    f"seed {each.pair.seed} {each.pair.family} {each.pair.edits}: {found}, repaired {each.repaired}",
+                    flush=True,
+                )
+    print_table(outcomes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from tfinspect.cli.main import main
+
+main()

@@ -1,0 +1,62 @@
+"""The `tfinspect` command."""
+
+import gc
+import io
+import os
+import sys
+
+import click
+
+import tfinspect
+from tfinspect.cli import restoring, viewing
+from tfinspect.core.errors import Error
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(tfinspect.__version__, prog_name="tfinspect")
+def cli() -> None:
+    """Find out whether a TensorFlow checkpoint will restore correctly into your model, why not, and repair it.
+
+    Exit status: 0 all is well, 1 a problem was found, 2 bad usage or unreadable input.
+    """
+
+
+for command in (restoring.check, restoring.fix, viewing.ls):
+    cli.add_command(command)
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # graphs are many small objects and no cycles; collecting them would double the time
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        status = cli.main(arguments, prog_name="tfinspect", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except Error as error:
+        _show_error(error)
+        return error.exit_status
+    except click.Abort:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return int(status or 0)
+
+
+def _show_error(error: Error) -> None:
+    from tfinspect.render.page import Page
+
+    page = Page()
+    page.width = page.width if sys.stderr.isatty() else sys.maxsize  # one line in a log
+    page.paragraph(str(error), lead=("refused: " if error.exit_status == 1 else "error: ", "bold red"))
+    page.show(sys.stderr)

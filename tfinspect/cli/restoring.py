@@ -1,0 +1,88 @@
+"""`check` and `fix`."""
+
+from typing import Any
+
+import click
+
+from tfinspect.cli import options
+
+_matching = options.together(
+    click.argument("checkpoint", type=options.PATH),
+    click.argument("model", type=options.PATH),
+    click.option(
+        "--map",
+        multiple=True,
+        metavar="VARIABLE=KEY|FILE",
+        help=(
+            "Say which saved key belongs in a variable. * stands for the same text on both sides. A file has one "
+            "rule on each line."
+        ),
+    ),
+    click.option("--new", multiple=True, metavar="PATTERN", help="Declare variables that are meant to start afresh."),
+    click.option("--by-order", is_flag=True, help="Settle look-alike variables by their order of creation."),
+    click.option("--averages", is_flag=True, help="Fill weights from their moving averages."),
+    options.saved_graph,
+    options.as_json,
+)
+
+
+@click.command(
+    epilog=options.examples(
+        "check old/model.ckpt new/model.meta",
+        "check old/ model.py:build --new 'head/*'",
+        "check old/ logs/new_run --json",
+    )
+)
+@_matching
+@click.option("--all", "everything", is_flag=True, help="List every variable.")
+@click.option("--verify/--no-verify", default=True, help="Whether to read the data and check its checksums.")
+def check(checkpoint: str, model: str, as_json: bool, everything: bool, **given: Any) -> int:
+    """Say what a stock restore will do, what it should do, and why they differ.
+
+    CHECKPOINT is a checkpoint's prefix, any of its files, its state file or its folder. MODEL is a .meta file, a
+    GraphDef, a SavedModel, an event file or file.py:function, the only spelling that runs code.
+
+    Exits 0 only if the verdict is "right".
+    """
+    from tfinspect.render.report import report_page
+    from tfinspect.restoring import api
+
+    report = api.check(checkpoint, model, **given)
+    options.show(report, as_json, lambda: report_page(report, everything))
+    return int(report.verdict != "right")
+
+
+@click.command(
+    epilog=options.examples(
+        "fix old/model.ckpt new/model.meta -o repaired/model.ckpt",
+        "fix old/ model.py:build -o repaired/ --map 'tower/*=*' --drop-optimizer",
+        "fix old/ new/model.meta --code",
+    )
+)
+@_matching
+@click.option("--output", "-o", "out", type=options.PATH, help="The prefix or folder to write.")
+@click.option("--code", is_flag=True, help="Print the var_list code that does the same, instead of writing.")
+@click.option("--drop-optimizer", is_flag=True, help="Start all optimizer state afresh.")
+@click.option("--salvage", is_flag=True, help="Keep intact tensors of a damaged checkpoint, and start the rest afresh.")
+@click.option("--round", "rounding", is_flag=True, help="Allow a cast to a narrower float type that changes values.")
+@options.force
+def fix(checkpoint: str, model: str, out: str | None, code: bool, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Write a checkpoint that the model's stock loader restores correctly.
+
+    CHECKPOINT and MODEL are as for check. Exits 1, having written nothing, if that would take a guess.
+    """
+    from tfinspect.restoring import api
+
+    if code == bool(out):
+        raise click.UsageError("Give either -o OUT to write a checkpoint, or --code to print a var_list.")
+    if out:
+        from tfinspect.render.report import repaired_page
+
+        repaired = api.fix(checkpoint, model, out, overwrite=overwrite, **given)
+        options.show(repaired, as_json, lambda: repaired_page(repaired))
+    else:
+        from tfinspect.render.code import repair_code
+        from tfinspect.render.data import json_text
+
+        text = repair_code(api.plan(checkpoint, model, **given))
+        print(json_text({"code": text}) if as_json else text.rstrip())

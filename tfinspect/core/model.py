@@ -1,0 +1,89 @@
+"""The description that both sides of a restore are reduced to, whatever their format."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from tfinspect.core.tensors import Box, Shape, TensorStore
+from tfinspect.core.wiring import Wiring
+
+
+class Role(StrEnum):
+    WEIGHT = "weight"  # part of the model, trainable or not
+    SLOT = "slot"  # optimizer state for one weight
+    OPTIMIZER = "optimizer"  # optimizer state that belongs to no single weight
+    AVERAGE = "average"  # a weight's moving average
+    COUNTER = "counter"
+    METADATA = "metadata"
+
+    @property
+    def is_optimizer_state(self) -> bool:
+        return self in (Role.SLOT, Role.OPTIMIZER)
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is matched on its own evidence, rather than following a weight."""
+        return self in (Role.WEIGHT, Role.COUNTER)
+
+
+_ROLE_WORDS = {
+    Role.SLOT: "optimizer slot",
+    Role.OPTIMIZER: "optimizer state",
+    Role.AVERAGE: "moving average",
+    Role.COUNTER: "counter",
+    Role.METADATA: "metadata",
+}
+
+
+class Part(NamedTuple):
+    """One piece of a partitioned variable."""
+
+    name: str
+    box: Box
+    key: str | None
+
+
+class Variable(NamedTuple):
+    name: str
+    shape: Shape | None
+    dtype: str
+    key: str | None = None  # where it is stored or, in a model, the key that its loader asks for
+    role: Role = Role.WEIGHT
+    owners: tuple[str, ...] = ()  # the weights that optimizer state or an average serves
+    slot: str = ""  # which of its owner's companions it is: `Adam_1`
+    optimizer: str = ""  # the algorithm that uses it, where that is certain
+    trainable: bool = True
+    idle: bool = False  # the model is trained, and this takes no part in that
+    constant: int | None = None  # a hash of its initial value, if that is a constant
+    reshapes: bool = False  # its loader accepts any shape with as many elements
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def stored_keys(self) -> list[str]:
+        return [self.key] if self.key is not None else [part.key for part in self.parts if part.key is not None]
+
+
+@dataclass(frozen=True)
+class Model:
+    """Variables in creation order, and how they are wired if that is known."""
+
+    origin: str
+    variables: dict[str, Variable]
+    wiring: Wiring | None = None
+
+    def describe(self, variable: Variable) -> str:
+        """What a variable is, in a few words; nothing for a weight whose place is unknown."""
+        if variable.role == Role.WEIGHT:
+            return self.wiring.describe(variable.name) if self.wiring else ""
+        kind = _ROLE_WORDS[variable.role]
+        return f"{kind} of {variable.owners[0]}" if variable.owners and variable.role != Role.OPTIMIZER else kind
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint with the model that wrote it, as far as that can be told."""
+
+    store: TensorStore
+    model: Model
+    notes: tuple[str, ...] = ()
+    named_graph: str | None = None  # if the user said which graph that is

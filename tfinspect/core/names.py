@@ -1,0 +1,90 @@
+"""Which names a person chose, and which only record creation order."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+AVERAGE_SUFFIX = "/ExponentialMovingAverage"
+
+_DEFAULT_NAME = re.compile(
+    r"Variable|variable|"
+    # Keras and tf.layers
+    r"dense|(separable_|depthwise_)?conv(olution)?[123]d(_transpose)?|(batch|layer|group|instance)_?normalization|"
+    r"embedding|lstm|gru|simple_?rnn|(lstm|gru|simple_rnn)_cell|bidirectional|time_?distributed|p_?re_?lu|"
+    r"multi_head_attention|einsum_dense|normalization|sequential|functional|model|"
+    # slim, TFLearn and Sonnet
+    r"fully_connected|Conv|Conv2d_transpose|SeparableConv2d|BatchNorm|LayerNorm|InstanceNorm|Repeat|Stack|"
+    r"FullyConnected|Conv[123]D|BatchNormalization|Embedding|LSTM|GRU|linear|conv_[123]d|batch_norm|"
+    # averages that are named after an op
+    r"moments|Squeeze"
+)
+_USUAL_LEAVES = {
+    **dict.fromkeys(["kernel", "weights", "weight", "w", "W", "Matrix"], "kernel"),
+    **dict.fromkeys(["bias", "biases", "b", "Bias"], "bias"),
+    **{leaf: leaf for leaf in ("gamma", "beta", "moving_mean", "moving_variance", "recurrent_kernel", "embeddings")},
+}
+_DIGITS = re.compile(r"(\d{1,18})")
+
+
+def split_counter(component: str) -> tuple[str, int]:
+    """`dense_2` as ("dense", 2), and `dense` as ("dense", 0)."""
+    base, _, digits = component.rpartition("_")
+    return (base, int(digits)) if base and digits.isdecimal() and len(digits) < 18 else (component, 0)
+
+
+@cache
+def is_default(base: str) -> bool:
+    return _DEFAULT_NAME.fullmatch(base) is not None
+
+
+def scope_and_leaf(name: str) -> tuple[str, str]:
+    scope, _, leaf = name.rpartition("/")
+    return scope, leaf
+
+
+def usual_leaf(leaf: str) -> str:
+    """One spelling for the names that libraries have given the same weight: `weights` is `kernel`."""
+    return _USUAL_LEAVES.get(leaf, leaf)
+
+
+def says_something(stem: Iterable[str]) -> bool:
+    """Whether a stem has a word in it beyond those that every model has."""
+    return any(part not in _USUAL_LEAVES and not is_default(part) for part in stem)
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts `Variable_2` before `Variable_10`."""
+    return [int(part) if number % 2 else part for number, part in enumerate(_DIGITS.split(name))]
+
+
+class Names:
+    """A set of names, taken together: `w` is a chosen name alone, and a generated one beside `w_1`."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        paths: set[str] = set()
+        for name in names:
+            while name and name not in paths:
+                paths.add(name)
+                name = name.rpartition("/")[0]
+        self._generated: set[str] = set()
+        for path in paths:
+            scope, slash, leaf = path.rpartition("/")
+            base = split_counter(leaf)[0]
+            if is_default(base):
+                self._generated.add(path)
+            elif base != leaf and (first := scope + slash + base) in paths:
+                self._generated.update((path, first))
+
+    def is_generated(self, name: str) -> bool:
+        while name and name not in self._generated:
+            name = name.rpartition("/")[0]
+        return bool(name)
+
+    def stem(self, name: str) -> tuple[str, ...]:
+        """The name's components without the counters that were generated."""
+        stem = []
+        while name:
+            scope, leaf = scope_and_leaf(name)
+            stem.append(split_counter(leaf)[0] if name in self._generated else leaf)
+            name = scope
+        return tuple(reversed(stem))

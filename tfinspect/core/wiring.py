@@ -1,0 +1,159 @@
+"""A model's forward computation, in terms that do not depend on the API that built it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tfinspect.core.words import ordinal
+
+ACTIVATIONS = frozenset(
+    ["Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Softplus", "Softsign", "Swish", "Gelu"]
+)
+KERNEL, BIAS = "kernel", "bias"
+_FEEDER_HOPS = 30
+ANY_PORT = ""  # where the order of operands does not matter
+
+
+@dataclass(slots=True)
+class Step:
+    """One op, or one layer: a linear op together with its bias and activation."""
+
+    op: str
+    inputs: list[tuple[str, int]] = field(default_factory=list)  # port and step; a later step closes a loop
+    weights: list[tuple[str, str]] = field(default_factory=list)  # port and variable name, the main one first
+    names: list[str] = field(default_factory=list)  # what the graph calls it and its result
+    activation: str = ""
+    stride: int = 1
+    detail: int = 0  # a hash of everything else that affects its result: attributes and constant operands
+
+    @property
+    def is_layer(self) -> bool:
+        return bool(self.weights) and self.weights[0][0] in (KERNEL, "gamma", "embeddings")
+
+
+@dataclass(frozen=True)
+class Wiring:
+    steps: Sequence[Step]  # in dataflow order
+
+    @classmethod
+    def from_ops(cls, ops: Sequence[Step]) -> "Wiring":
+        """Keep the ops that have to do with a weight, and fuse them into layers. Consumes `ops`."""
+        raw = cls(ops)
+        kept = sorted(raw.upstream(raw.downstream(raw.weighted)))
+        steps: list[Step] = []
+        new_index: dict[int, int] = {}
+        for index in kept:
+            op = ops[index]
+            source = op.inputs[0][1] if len(op.inputs) == 1 else index
+            if source < index and len(raw.consumers[source]) == 1 and _absorb(steps[new_index[source]], op):
+                new_index[index] = new_index[source]
+            else:
+                new_index[index] = len(steps)
+                steps.append(op)
+        for step in steps:
+            step.inputs = [(port, new_index[source]) for port, source in step.inputs]
+        return cls(steps)
+
+    @cached_property
+    def producers(self) -> list[list[int]]:
+        return [[source for _, source in step.inputs] for step in self.steps]
+
+    @cached_property
+    def consumers(self) -> list[list[int]]:
+        consumers: list[list[int]] = [[] for _ in self.steps]
+        for index, sources in enumerate(self.producers):
+            for source in sources:
+                consumers[source].append(index)
+        return consumers
+
+    @cached_property
+    def weighted(self) -> list[int]:
+        return [index for index, step in enumerate(self.steps) if step.weights]
+
+    @cached_property
+    def uses(self) -> dict[str, list[tuple[int, str]]]:
+        """For each variable, in dataflow order, the steps and ports that it feeds."""
+        uses: dict[str, list[tuple[int, str]]] = {}
+        for index in self.weighted:
+            for port, name in self.steps[index].weights:
+                uses.setdefault(name, []).append((index, port))
+        return uses
+
+    def upstream(self, start: Iterable[int], hops: int | None = None) -> set[int]:
+        return reachable(start, self.producers, hops)
+
+    def downstream(self, start: Iterable[int], hops: int | None = None) -> set[int]:
+        return reachable(start, self.consumers, hops)
+
+    def first_step(self, variable: str) -> Step:
+        return self.steps[self.uses[variable][0][0]]
+
+    def feeders(self, variable: str) -> set[str]:
+        """The main weights of the nearest layers that feed this variable's first step."""
+        start = self.producers[self.uses[variable][0][0]]
+        found = (self.steps[index].weights for index in reachable(start, self._weightless_producers, _FEEDER_HOPS))
+        return {weights[0][1] for weights in found if weights}
+
+    @cached_property
+    def _weightless_producers(self) -> list[list[int]]:
+        return [[] if step.weights else sources for step, sources in zip(self.steps, self.producers, strict=True)]
+
+    @cached_property
+    def layer_titles(self) -> dict[int, str]:
+        """`the 2nd Conv2D`, for each step that is the first to use some weight."""
+        firsts = sorted({uses[0][0] for uses in self.uses.values()})
+        totals = Counter(self.steps[index].op for index in firsts)
+        seen: Counter[str] = Counter()
+        titles = {}
+        for index in firsts:
+            op = self.steps[index].op
+            seen[op] += 1
+            titles[index] = f"the {ordinal(seen[op])} {op}" if totals[op] > 1 else f"the {op}"
+        return titles
+
+    def describe(self, variable: str) -> str:
+        """`kernel of the 2nd Conv2D`; nothing if the computation does not use it."""
+        if variable not in self.uses:
+            return ""
+        index, port = self.uses[variable][0]
+        part = port.partition("<")[0]
+        return f"{part if part[:1].isalpha() else 'operand'} of {self.layer_titles[index]}"
+
+    def renamed(self, names: Mapping[str, str]) -> "Wiring":
+        def rename(step: Step) -> Step:
+            return replace(step, weights=list(dict.fromkeys((port, names.get(old, old)) for port, old in step.weights)))
+
+        return Wiring([rename(step) if step.weights else step for step in self.steps])
+
+
+def _absorb(layer: Step, op: Step) -> bool:
+    """Make `op` the bias or activation of the step that feeds it, if it can be that."""
+    if layer.activation:
+        return False
+    is_bias = op.op == "Add" and len(op.weights) == 1 and op.weights[0][0] == BIAS
+    if is_bias and [port for port, _ in layer.weights] == [KERNEL]:
+        layer.weights += op.weights
+    elif op.op in ACTIVATIONS and not op.weights and (layer.weights or len(layer.inputs) > 1):
+        layer.activation = op.op
+    else:
+        return False
+    layer.names += op.names
+    layer.detail = hash((layer.detail, op.detail))
+    return True
+
+
+def reachable(start: Iterable[int], neighbours: Sequence[Sequence[int]], hops: int | None = None) -> set[int]:
+    """The start nodes and all that they lead to, optionally within so many hops."""
+    seen = set(start)
+    frontier = list(seen)
+    while frontier and hops != 0:
+        following = []
+        for node in frontier:
+            for other in neighbours[node]:
+                if other not in seen:
+                    seen.add(other)
+                    following.append(other)
+        frontier = following
+        hops = hops and hops - 1
+    return seen

@@ -1,0 +1,182 @@
+"""Read V2 checkpoints: a table in `PREFIX.index` that points into `PREFIX.data-00000-of-00001` shards."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+
+from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
+
+from tfinspect.core import dtypes
+from tfinspect.core.errors import DamageError, FormatError, InputError
+from tfinspect.core.tensors import (
+    CHUNK_BYTES,
+    Array,
+    Damage,
+    Shape,
+    TensorInfo,
+    TensorStore,
+    box_shape,
+    bytes_of,
+    fixed_size,
+)
+from tfinspect.formats import blobs, crc, protos, slices, storage
+from tfinspect.formats.protos import Message
+from tfinspect.formats.sniff import blaming, impostor
+from tfinspect.formats.table import Table
+
+VERSION = 1
+MAX_SHARDS = 100_000  # the file names have five digits
+
+
+def shard_path(prefix: str, shard: int, shards: int) -> str:
+    return f"{prefix}.data-{shard:05d}-of-{shards:05d}"
+
+
+class Bundle(TensorStore):
+    format = "checkpoint"
+
+    def __init__(self, prefix: str) -> None:
+        self.path = prefix
+        self._index_path = f"{prefix}.index"
+        with blaming(self._index_path):
+            self._table = dict(Table(self._index_path))
+            header = self._read_header()
+            self._ends: dict[int, int] = defaultdict(int)
+            self.infos = self._read_infos()
+            if not all(0 <= shard < header.num_shards for shard in self._ends):
+                raise FormatError("a tensor lies in a shard that the checkpoint does not have")
+        self._big_endian = header.endianness == 1
+        self._shards = [shard_path(prefix, shard, header.num_shards) for shard in range(header.num_shards)]
+        self.files = (self._index_path, *self._shards)
+
+    def _read_header(self) -> Message:
+        if b"" not in self._table:
+            raise FormatError("it has no header")
+        header = protos.BundleHeader.FromString(self._table[b""])
+        if header.version.min_consumer > VERSION:
+            raise InputError(f"{self._index_path} is in a newer checkpoint format. Upgrade tfinspect.")
+        if not 0 <= header.num_shards < MAX_SHARDS:
+            raise FormatError("its number of shards is impossible")
+        return header
+
+    def _read_infos(self) -> dict[str, TensorInfo]:
+        @cache
+        def plain_info(shape: bytes, dtype: int, size: int) -> TensorInfo:
+            return TensorInfo(protos.stored_shape(TensorShapeProto.FromString(shape)), dtypes.name_of(dtype), size)
+
+        infos = {}
+        parse, ends = protos.BundleEntry.FromString, self._ends
+        for key, value in self._table.items():
+            if not key:
+                continue
+            entry = parse(value)
+            size = entry.size
+            info = plain_info(entry.shape, entry.dtype, size)
+            if entry.slices:
+                boxes = tuple(slices.resolve(slices.extents_of(piece), info.shape) for piece in entry.slices)
+                info = info._replace(nbytes=fixed_size(info.shape, info.dtype), slices=boxes)
+            elif (end := entry.offset + size) >= ends[shard := entry.shard_id]:
+                ends[shard] = end
+            if key[0]:  # the keys of slices start with a zero byte, and are not listed
+                infos[slices.decode_name(key)] = info
+        return infos
+
+    def _entries(self, key: str) -> list[Message]:
+        """The entries that hold a tensor's data: its own, or one for each slice."""
+        entry = protos.BundleEntry.FromString(self._table[slices.encode_name(key)])
+        if not entry.slices:
+            return [entry]
+        piece_keys = [slices.slice_key(key, slices.extents_of(piece)) for piece in entry.slices]
+        with blaming(self._index_path, key):
+            if not all(piece_key in self._table for piece_key in piece_keys):
+                raise FormatError("one of its slices is not in the index")
+            return [protos.BundleEntry.FromString(self._table[piece_key]) for piece_key in piece_keys]
+
+    def missing_data(self) -> list[Damage]:
+        short = {
+            shard: size
+            for shard, end in sorted(self._ends.items())
+            if (size := storage.size(self._shards[shard])) is None or size < end
+        }
+        hit: dict[int, dict[str, None]] = defaultdict(dict)
+        for key in self.infos if short else ():
+            for entry in self._entries(key):
+                size = short.get(entry.shard_id, math.inf)
+                if size is None or (entry.size and entry.offset + entry.size > size):
+                    hit[entry.shard_id][key] = None
+        return [
+            Damage(self._shortfall(shard), tuple(keys), "NotFoundError" if short[shard] is None else "OutOfRangeError")
+            for shard, keys in hit.items()
+        ]
+
+    def _shortfall(self, shard: int) -> str:
+        path, expected = self._shards[shard], self._ends[shard]
+        size = storage.size(path)
+        if size is None:
+            return f"The data file {path} is missing ({expected:,} bytes expected). Put it beside the index."
+        what = impostor(path) or f"{path} was cut short or belongs to another save. Copy or download it again."
+        return f"Data is missing: {expected:,} bytes expected, {size:,} found. {what}"
+
+    def read(self, key: str) -> Array:
+        info, entries = self.infos[key], self._entries(key)
+        if not info.slices:
+            return self._read_entry(key, entries[0], info.shape)
+        with blaming(self._index_path, key):
+            return slices.join(info, lambda n: self._read_entry(key, entries[n], box_shape(info.slices[n])))
+
+    def chunks(self, key: str) -> Iterator[memoryview]:
+        info = self.infos[key]
+        if self._big_endian or (info.slices and not slices.stacked_by_rows(info.slices, info.shape)):
+            yield from super().chunks(key)
+            return
+        shapes = [box_shape(box) for box in info.slices] or [info.shape]
+        for entry, shape in zip(self._entries(key), shapes, strict=True):
+            path = self._checked_path(key, entry, shape)
+            yield from _stream(path, key, entry, memoryview(bytearray(min(entry.size, CHUNK_BYTES))))
+
+    def _read_entry(self, key: str, entry: Message, shape: Shape) -> Array:
+        import numpy as np
+
+        dtype = self.infos[key].dtype
+        path = self._checked_path(key, entry, shape)
+        if not dtypes.itemsize(dtype):
+            with blaming(path, key):
+                data = storage.read(path, entry.offset, entry.size)
+                return np.array(blobs.decode(data, dtype, math.prod(shape), entry.crc32c), object).reshape(shape)
+        array = np.empty(shape, dtypes.to_numpy(dtype))
+        for _ in _stream(path, key, entry, bytes_of(array)):
+            pass
+        return array.byteswap() if self._big_endian else array
+
+    def _checked_path(self, key: str, entry: Message, shape: Shape) -> str:
+        """The entry's shard, once it is certain that the shard has the bytes that the shape calls for."""
+        dtype = self.infos[key].dtype
+        if dtype not in dtypes.BY_NAME or dtype == "resource":
+            raise InputError(f"{self._index_path}: {key} is of type {dtype}, which tfinspect cannot read.")
+        with blaming(self._index_path, key):
+            if min(entry.offset, entry.size) < 0 or (dtypes.itemsize(dtype) and entry.size != fixed_size(shape, dtype)):
+                raise FormatError("its size does not agree with its shape")
+            if math.prod(length or 1 for length in shape) >= 1 << 58:
+                raise FormatError("its shape is impossible")
+        path = self._shards[entry.shard_id]
+        size = storage.size(path)
+        if size is None or (entry.size and size < entry.offset + entry.size):
+            raise DamageError(f"Cannot read {key}. {self._shortfall(entry.shard_id)}")
+        return path
+
+
+def _stream(path: str, key: str, entry: Message, buffer: memoryview) -> Iterator[memoryview]:
+    """Read an entry through `buffer`, then check it."""
+    running, remaining = 0, entry.size
+    with storage.reading(path) as file:
+        file.seek(entry.offset)
+        while remaining and (count := file.readinto(buffer[:remaining])):
+            running = crc.extend(buffer[:count], running)
+            remaining -= count
+            yield buffer[:count]
+    if crc.mask(running) != entry.crc32c:
+        raise DamageError(
+            f"{path}: {key} fails its checksum ({entry.crc32c:08x} expected, {crc.mask(running):08x} found). "
+            "The file was changed or belongs to another save. Copy or download it again."
+        )

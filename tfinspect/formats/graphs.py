@@ -1,0 +1,149 @@
+"""Read a graph from any file that holds one: `.meta`, GraphDef, SavedModel or event file, binary or text."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
+
+from tfinspect.core.errors import InputError
+from tfinspect.formats import protos, records, storage
+from tfinspect.formats.locate import SAVED_MODEL_FILES, locate
+from tfinspect.formats.protos import Message
+from tfinspect.formats.sniff import blaming, impostor
+from tfinspect.formats.table import is_table
+
+MAX_GRAPH_BYTES = 1 << 31  # protobuf's own limit
+_TEXT_ROOTS = {
+    **dict.fromkeys(["node", "library", "versions"], GraphDef),
+    **dict.fromkeys(["meta_info_def", "graph_def"], MetaGraphDef),
+    **dict.fromkeys(["saved_model_schema_version", "meta_graphs"], protos.SavedModel),
+}
+_FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*\n)*+(\w+)\s*[:{<]")
+_OP_NAME = re.compile(r"[A-Za-z_][\w.>-]*")
+
+
+class GraphFile(NamedTuple):
+    path: str
+    meta: Message  # a MetaGraphDef; a bare GraphDef is wrapped in one
+
+
+def read_graph(path: str) -> GraphFile:
+    """The graph in a file, or the one that a folder or a checkpoint's name stands for."""
+    file = _graph_file(path)
+    if records.is_record_file(file):
+        graphs = list(graphs_in_events(file))
+        if not graphs:
+            raise InputError(f"{file} is an event file with no graph in it. Name a .meta file or a GraphDef.")
+        return graphs[-1]
+    if (storage.size(file) or 0) >= MAX_GRAPH_BYTES:
+        raise InputError(f"{file} is larger than the 2 GB that a graph can be. Name a .meta file or a GraphDef.")
+    data = storage.read(file)
+    meta = _parse_text(file, data) or _parse_binary(data)
+    if meta is None:
+        remedy = "Name a .meta file, a GraphDef, a SavedModel, an event file or file.py:function."
+        raise InputError(impostor(file) or f"{file} holds no graph, or is damaged. {remedy}")
+    return GraphFile(file, meta)
+
+
+def _graph_file(path: str) -> str:
+    if (
+        storage.is_file(path)
+        and not is_table(path)
+        and os.path.basename(path) != "checkpoint"
+        and ".data-" not in path[-20:]
+    ):
+        return path
+    for name in SAVED_MODEL_FILES:
+        if storage.is_file(os.path.join(path, name)):
+            return os.path.join(path, name)
+    try:
+        own = graph_beside(locate(path).prefix)
+    except InputError:
+        own = None
+    if own:
+        return own
+    if storage.is_folder(path):
+        names = [name for name in storage.names_in(path) if name.endswith((".meta", ".pb", ".pbtxt"))]
+        if len(names) == 1:
+            return os.path.join(path, names[0])
+        for file in [] if names else reversed(event_files(path)):
+            if next(graphs_in_events(file), None):
+                return file
+        raise InputError(
+            f"{path} holds {'several graphs' if names else 'no graph'}. Name the model's graph file itself."
+        )
+    if storage.is_file(path) or storage.is_file(f"{path}.index"):
+        raise InputError(f"{path} is a checkpoint with no .meta file, so it holds no graph. Name the model's graph.")
+    raise InputError(f"{path}: no such file. Check the path.")
+
+
+def graph_beside(prefix: str) -> str | None:
+    """The graph file that was written together with a checkpoint."""
+    candidates = [re.sub(r"-\?{5}-of-\d{5}$", "", prefix) + ".meta"]
+    folder, name = os.path.split(prefix)
+    if name == "variables":
+        candidates += [os.path.normpath(os.path.join(folder, os.pardir, file)) for file in SAVED_MODEL_FILES]
+    return next(filter(storage.is_file, candidates), None)
+
+
+def event_files(folder: str) -> list[str]:
+    paths = [os.path.join(folder, name) for name in storage.names_in(folder) if "tfevents" in name]
+    return list(filter(storage.is_file, paths))
+
+
+def graphs_in_events(path: str, records_to_try: int | None = None) -> Iterator[GraphFile]:
+    """Each graph in an event file. One that is logged both bare and with its metadata comes once, with it."""
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    pending = None
+    for payload in itertools.islice(records.intact_records(path), records_to_try):
+        with blaming(path):
+            event = Event.FromString(payload)
+            if event.meta_graph_def:
+                pending = None
+                yield GraphFile(path, MetaGraphDef.FromString(event.meta_graph_def))
+            elif event.graph_def:
+                if pending:
+                    yield pending
+                pending = GraphFile(path, _as_meta(GraphDef.FromString(event.graph_def)))
+    if pending:
+        yield pending
+
+
+def _parse_text(path: str, data: bytes) -> Message | None:
+    first = _FIRST_FIELD.match(data[:4096].decode("utf-8-sig", "replace"))
+    if not first or first[1] not in _TEXT_ROOTS:
+        return None
+    from google.protobuf import text_format
+
+    try:
+        return _as_meta(text_format.Parse(data.decode("utf-8-sig"), _TEXT_ROOTS[first[1]](), allow_unknown_field=True))
+    except (text_format.ParseError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{path} is a text graph that does not parse ({error!s:.200}). Export it again.") from error
+
+
+def _parse_binary(data: bytes) -> Message | None:
+    for root in (MetaGraphDef, protos.SavedModel, GraphDef):
+        try:
+            meta = _as_meta(root.FromString(data))
+        except DecodeError:
+            continue
+        if meta is not None:
+            return meta
+    return None
+
+
+def _as_meta(message: Message) -> Message | None:
+    """The message as a MetaGraphDef, or None if what was parsed is no graph."""
+    if isinstance(message, GraphDef):
+        message = MetaGraphDef(graph_def=message)
+    elif not isinstance(message, MetaGraphDef):
+        serving = [meta for meta in message.meta_graphs if "serve" in meta.meta_info_def.tags]
+        message = next(iter(serving or message.meta_graphs), MetaGraphDef())
+    nodes = message.graph_def.node
+    return message if nodes and nodes[0].name and _OP_NAME.fullmatch(nodes[0].op) else None

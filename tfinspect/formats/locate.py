@@ -1,0 +1,157 @@
+"""Find the checkpoint that a path means: its prefix, any of its files, its state file or its folder."""
+
+import ntpath
+import os
+import re
+from typing import NamedTuple
+
+from tfinspect.core.errors import InputError
+from tfinspect.core.words import some
+from tfinspect.formats import protos, storage
+from tfinspect.formats.sniff import impostor
+from tfinspect.formats.table import is_table
+
+STATE_FILE = "checkpoint"
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_MAX_STATE_BYTES = 1 << 24
+_V2_ENDING = re.compile(r"\.(index|meta|data-\d{5}-of-\d{5})$")
+_V1_SHARD = re.compile(r"-(\d{5}|\?{5})-of-(\d{5})$")
+_STEP = re.compile(r"(.*?)(\d+)(\D*)")
+
+
+class Location(NamedTuple):
+    prefix: str
+    v1_files: tuple[str, ...] = ()  # none for a V2 checkpoint
+    notes: tuple[str, ...] = ()
+
+    def noting(self, note: str) -> "Location":
+        return self._replace(notes=(*self.notes, note))
+
+
+def locate(path: str) -> Location:
+    if found := _at_prefix(path):
+        return found
+    if storage.is_folder(path):
+        return _in_folder(path)
+    folder, name = os.path.split(path)
+    if found := _at_prefix(_V2_ENDING.sub("", path)):
+        return found.noting(f"Your own code must pass the prefix {found.prefix}, not the name of one of its files.")
+    if not storage.is_file(path):
+        raise InputError(_nothing_at(path))
+    if name in SAVED_MODEL_FILES:
+        return _in_folder(folder)
+    if _read_state(path) is not None:
+        return _in_folder(folder, name)
+    if _V2_ENDING.search(name):
+        raise InputError(f"{path} has no {_V2_ENDING.sub('.index', name)} beside it. Copy the checkpoint's index too.")
+    raise InputError(
+        impostor(path) or f"{path} is not a checkpoint, or was cut short. Name a checkpoint or its folder."
+    )
+
+
+def _at_prefix(prefix: str) -> Location | None:
+    index = f"{prefix}.index"
+    if storage.is_file(index):
+        if not is_table(index) and (what := impostor(index)):
+            raise InputError(what)
+        return Location(prefix)
+    if prefix.endswith(".index"):
+        return None
+    folder, stem = os.path.split(_V1_SHARD.sub("", prefix))
+    if not _V1_SHARD.search(prefix) and is_table(prefix):
+        return Location(prefix, (prefix,))
+    shards = [name for name in storage.names_in(folder) if name != stem and _V1_SHARD.sub("", name) == stem]
+    if not shards or not is_table(os.path.join(folder, shards[0])):
+        return None
+    total = prefix[-5:] if _V1_SHARD.search(prefix) else shards[0][-5:]
+    files = tuple(os.path.join(folder, f"{stem}-{shard:05d}-of-{total}") for shard in range(int(total)))
+    return Location(os.path.join(folder, f"{stem}-?????-of-{total}"), files)
+
+
+def prefixes_in(folder: str) -> list[str]:
+    """The names of the checkpoints in a folder."""
+    found = set()
+    for name in storage.names_in(folder):
+        if name.endswith(".index"):
+            found.add(name.removesuffix(".index"))
+        elif not _V2_ENDING.search(name) and "tfevents" not in name and is_table(os.path.join(folder, name)):
+            found.add(_V1_SHARD.sub("", name))
+    return sorted(found)
+
+
+def _in_folder(folder: str, state_name: str = STATE_FILE) -> Location:
+    if any(storage.is_file(os.path.join(folder, name)) for name in SAVED_MODEL_FILES):
+        if found := _at_prefix(os.path.join(folder, "variables", "variables")):
+            return found
+        if not prefixes_in(folder):
+            raise InputError(f"{folder} is a SavedModel with no variables/variables.index, so it holds no checkpoint.")
+    state_path = os.path.join(folder, state_name)
+    latest = _read_state(state_path)
+    if latest is None:
+        return _newest(folder)
+    meant = os.path.join(folder, latest)
+    inside = not os.path.relpath(meant, folder or ".").startswith("..") if not ntpath.splitdrive(latest)[0] else False
+    if inside and (found := _at_prefix(meant)):
+        return found
+    if found := _at_prefix(os.path.join(folder, ntpath.basename(latest))):
+        return found.noting(_points_elsewhere(state_path, latest, meant, found))
+    if not prefixes_in(folder):
+        raise InputError(f"{state_path} points to {latest}, but no checkpoint is in its folder. Name that path itself.")
+    found = _newest(folder)
+    return found.noting(_points_elsewhere(state_path, latest, meant, found))
+
+
+def _points_elsewhere(state_path: str, latest: str, meant: str, found: Location) -> str:
+    exists = not latest.startswith(("\\\\", "//")) and (storage.is_file(f"{meant}.index") or storage.is_file(meant))
+    outcome = "silently loads that one instead" if exists else "returns None"
+    return (
+        f"The state file {state_path} points to {latest}, so tf.train.latest_checkpoint {outcome}. "
+        f"Your own code must pass {found.prefix}, which is what was read here."
+    )
+
+
+def _read_state(path: str) -> str | None:
+    """The newest checkpoint that a state file names, or None if this is no state file."""
+    if not 0 < (storage.size(path) or 0) < _MAX_STATE_BYTES:
+        return None
+    from google.protobuf import text_format
+
+    try:
+        state = text_format.Parse(storage.read(path).decode("utf-8-sig"), protos.CheckpointState())
+    except (text_format.ParseError, UnicodeError):
+        return None
+    return str(state.model_checkpoint_path) or None
+
+
+def _newest(folder: str) -> Location:
+    names = prefixes_in(folder)
+    if not names:
+        raise InputError(_nothing_in(folder))
+    steps = [step for name in names if (step := _STEP.fullmatch(name))]
+    if len(names) > 1 and (len(steps) < len(names) or len({step.group(1, 3) for step in steps}) > 1):
+        raise InputError(f"{folder} holds several checkpoints ({some(names)}). Name the one that you mean.")
+    name = max(steps, key=lambda step: int(step[2]))[0] if steps else names[0]
+    found = locate(os.path.join(folder, name))
+    return found.noting(f"Took {name}, the latest of {len(names)} checkpoints there.") if len(names) > 1 else found
+
+
+def _nothing_in(folder: str) -> str:
+    below = [os.path.join(folder, name) for name in storage.names_in(folder)[:200]]
+    hints = [
+        path
+        for path in below
+        if any(name.endswith(".index") or name in SAVED_MODEL_FILES for name in storage.names_in(path))
+    ]
+    if hints:
+        return f"{folder} holds no checkpoint itself. Try {some(hints, joiner='or')}."
+    return f"{folder} holds no checkpoint: it has no .index file and no V1 checkpoint. Check the path."
+
+
+def _nothing_at(path: str) -> str:
+    folder, name = os.path.split(path)
+    if any(other.startswith(f"{name}.data-") for other in storage.names_in(folder)):
+        return f"{path}.index is missing, and the data file cannot be read without it. Copy the index too."
+    nearby = [os.path.join(folder, prefix) for prefix in prefixes_in(folder)]
+    return f"{path}: no such checkpoint. " + (
+        f"Did you mean {some(nearby, joiner='or')}?" if nearby else "Check the path."
+    )

@@ -1,0 +1,63 @@
+"""Publish output whole or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from tfinspect.core.errors import OutputError
+
+
+def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> None:
+    """Refuse to replace an input, under any spelling or link, and anything else unless asked."""
+    existing = [target for target in targets if os.path.lexists(target)]
+    protected = {_identity(path) for path in inputs}
+    for target in existing:
+        if _identity(target) in protected:
+            raise OutputError(f"{target} is one of the inputs, which are never modified. Choose another output.")
+        if os.path.isdir(target):
+            raise OutputError(f"{target} is a folder. Choose another output.")
+    if existing and not overwrite:
+        raise OutputError(f"{existing[0]} already exists. Choose another output, or pass --force to replace it.")
+
+
+def _identity(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def staging(folder: str, stale: Sequence[str] = ()) -> Iterator[str]:
+    """A hidden folder whose files move into `folder` if the block succeeds.
+
+    An index makes a checkpoint visible, so the old one goes first, with the `stale` files, and the new one comes last.
+    """
+    folder = folder or "."
+    try:
+        os.makedirs(folder, exist_ok=True)
+        stage = tempfile.mkdtemp(prefix=".tfinspect-unfinished-", dir=folder)
+        try:
+            yield stage
+            _publish(stage, folder, stale)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write in {folder}: {error.strerror}. Free space or choose another output."
+        ) from error
+
+
+def _publish(stage: str, folder: str, stale: Sequence[str]) -> None:
+    names = sorted(os.listdir(stage), key=lambda name: (name == "checkpoint", name.endswith(".index")))
+    for name in names:
+        with open(os.path.join(stage, name), "rb+") as file:
+            os.fsync(file.fileno())
+    for path in sorted(stale, key=lambda path: not path.endswith(".index")):
+        with suppress(FileNotFoundError):
+            os.remove(path)
+    for name in names:
+        os.replace(os.path.join(stage, name), os.path.join(folder, name))

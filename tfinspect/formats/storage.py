@@ -1,0 +1,58 @@
+"""The one seam through which input files are found and read."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
+
+from tfinspect.core.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> str:
+    return os.path.expanduser(os.fspath(path))
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path)
+
+
+def size(path: str) -> int | None:
+    """A regular file's length, or None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def is_file(path: str) -> bool:
+    return size(path) is not None
+
+
+def names_in(folder: str) -> list[str]:
+    """The sorted names in a folder; none if it cannot be listed."""
+    try:
+        return sorted(os.listdir(folder or "."))
+    except (OSError, ValueError):
+        return []
+
+
+@contextmanager
+def reading(path: str) -> Iterator[BufferedReader]:
+    if not is_file(path):  # also keeps us from blocking on a pipe or a device
+        raise InputError(f"{path}: no such file. Check the path.")
+    try:
+        with open(path, "rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the file's permissions.") from error
+
+
+def read(path: str, offset: int = 0, length: int = -1) -> bytes:
+    """Up to `length` bytes; a negative offset counts from the end."""
+    with reading(path) as file:
+        file.seek(offset if offset >= 0 else max(0, file.seek(0, os.SEEK_END) + offset))
+        return file.read(length)

@@ -1,0 +1,43 @@
+"""The values in a TensorProto, as graph constants and V1 checkpoints hold them."""
+
+import math
+
+from tfinspect.core import dtypes
+from tfinspect.core.errors import FormatError
+from tfinspect.core.tensors import Array
+from tfinspect.formats.protos import Message, stored_shape
+
+
+def listed_values(tensor: Message, dtype: str) -> Array:
+    """The values that the message spells out, flat."""
+    import numpy as np
+
+    target = dtypes.to_numpy(dtype)
+    if tensor.tensor_content and target.kind != "O":
+        if len(tensor.tensor_content) % target.itemsize:
+            raise FormatError("a tensor's bytes do not divide into elements")
+        return np.frombuffer(tensor.tensor_content, target).copy()
+    field = dtypes.BY_NAME[dtype].field if dtype in dtypes.BY_NAME else ""
+    if not field:
+        raise FormatError(f"{dtype} values cannot be listed in a message")
+    values = getattr(tensor, field)
+    if field == "half_val":
+        return np.array(values, np.int32).astype(np.uint16).view(target)
+    if target.kind == "c":
+        return np.array(values[: len(values) // 2 * 2], f"f{target.itemsize // 2}").view(target)
+    return np.array(values, np.int32 if field == "int_val" else target).astype(target, copy=False)
+
+
+def constant_value(tensor: Message) -> Array:
+    """A graph constant. Its last listed value repeats to fill the shape; one value is a view that costs no memory."""
+    import numpy as np
+
+    shape = stored_shape(tensor.tensor_shape)
+    values = listed_values(tensor, dtypes.name_of(tensor.dtype))
+    if not len(values):
+        values = np.full(1, b"" if values.dtype.kind == "O" else 0, values.dtype)
+    if len(values) == 1:
+        return np.broadcast_to(values.reshape(()), shape)
+    if len(values) > math.prod(shape):
+        raise FormatError("a constant has more values than its shape holds")
+    return np.pad(values, (0, math.prod(shape) - len(values)), mode="edge").reshape(shape)

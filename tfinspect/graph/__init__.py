@@ -1,0 +1,1 @@
+"""What a TensorFlow graph says about its variables, its Saver and its forward computation."""

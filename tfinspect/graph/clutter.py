@@ -1,0 +1,78 @@
+"""Find what is not the forward computation: gradients, updates, savers, initializers and summaries."""
+
+import struct
+
+from tfinspect.core.names import scope_and_leaf
+from tfinspect.core.wiring import ACTIVATIONS, reachable
+from tfinspect.graph import ops
+from tfinspect.graph.flat import FlatGraph
+
+_ONES = (struct.pack("<f", 1), struct.pack("<d", 1))
+_HALF_ONES = (0x3C00, 0x3F80)  # float16 and bfloat16
+
+
+def backward_nodes(graph: FlatGraph) -> set[int]:
+    """All that follows from the 1 that starts backpropagation, or from an op that only gradients use."""
+    kinds = frozenset(op for op in set(graph.ops) if ops.is_gradient(op) or ops.is_optimizer_update(op))
+    start = graph.nodes_of(kinds)
+    gradient_scopes = {name.partition("_grad/")[0] + "/" for name in graph.names if "_grad/" in name}
+    scopes = set()
+    for node in graph.nodes_of(frozenset({"Fill"})):
+        if len(graph.inputs[node]) == 2 and _is_one(graph, graph.inputs[node][1]):
+            scope = scope_and_leaf(graph.names[node])[0] + "/"
+            named_as_seed = scope_and_leaf(graph.names[node])[1].startswith(("Fill", "grad_ys"))
+            if named_as_seed and any(other.startswith(scope) for other in gradient_scopes):
+                scopes.add(scope)
+            elif _is_empty(graph, graph.inputs[node][0]):
+                start.append(node)
+    prefixes = tuple(scopes)
+    start += [node for node, name in enumerate(graph.names) if name.startswith(prefixes) or "gradient_tape/" in name]
+    return reachable(start, graph.consumers)
+
+
+def _is_one(graph: FlatGraph, node: int) -> bool:
+    value = graph.attr(node, "value")
+    if value is None:
+        return False
+    tensor = value.tensor
+    listed = [*tensor.float_val[:2], *tensor.double_val[:2]]
+    return listed == [1] or tensor.tensor_content in _ONES or any(half in _HALF_ONES for half in tensor.half_val[:1])
+
+
+def _is_empty(graph: FlatGraph, node: int) -> bool:
+    value = graph.attr(node, "value")
+    return value is not None and [dim.size for dim in value.tensor.tensor_shape.dim] == [0]
+
+
+def forward_results(graph: FlatGraph, backward: set[int]) -> list[int]:
+    """The last nodes of the forward computation: outputs, losses and metrics."""
+    kinds = frozenset(op for op in set(graph.ops) if ops.is_bookkeeping(op) or op in ops.SHAPE_ONLY)
+    clutter = set(graph.nodes_of(kinds)) - backward
+    layers = _layer_nodes(graph)
+    remaining = [len(consumers) for consumers in graph.consumers]
+    queue = list(clutter)
+    for node in queue:  # whatever is computed for clutter alone is clutter
+        for source in graph.inputs[node]:
+            remaining[source] -= 1
+            if not remaining[source] and source not in layers and source not in clutter:
+                clutter.add(source)
+                queue.append(source)
+    clutter |= backward
+    return [
+        node for node, consumers in enumerate(graph.consumers) if node not in clutter and clutter.issuperset(consumers)
+    ]
+
+
+def _layer_nodes(graph: FlatGraph) -> set[int]:
+    """Linear ops with the biases and activations after them. These count even if only a summary shows them."""
+    layers = set(
+        graph.nodes_of(frozenset(op for op in set(graph.ops) if ops.CANONICAL.get(op, op) in ops.WEIGHT_PORTS))
+    )
+    queue = list(layers)
+    for node in queue:
+        for consumer in graph.consumers[node]:
+            op = graph.ops[consumer]
+            if consumer not in layers and (op in ACTIVATIONS or op == "Identity" or ops.CANONICAL.get(op, op) == "Add"):
+                layers.add(consumer)
+                queue.append(consumer)
+    return layers

@@ -1,0 +1,60 @@
+"""Run `file.py:function`, the only spelling of a model that runs code."""
+
+import contextlib
+import functools
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tfinspect.core.errors import Error, InputError
+from tfinspect.formats import storage
+from tfinspect.live.imports import tensorflow
+from tfinspect.live.objects import live_target
+from tfinspect.live.sessions import SessionTarget
+from tfinspect.restoring.targets.base import Target
+
+
+def built_target(path: str, function: str) -> Target:
+    """The function takes no arguments, and builds its model in the default graph or returns it."""
+    origin = f"{path}:{function}"
+    if not storage.is_file(path):
+        raise InputError(f"{path}: no such file. Check the path.")
+    tf = tensorflow(f"Building the model in {origin}")
+    with running_user_code(path), tf.Graph().as_default() as graph:
+        built = _find(runpy.run_path(path, run_name="tfinspect_model"), path, function)()
+    if isinstance(built, tf.compat.v1.train.Saver):
+        return SessionTarget(graph, origin, saver=built)
+    return live_target(built if isinstance(built, tf.Graph) else getattr(built, "graph", graph), origin)
+
+
+def _find(namespace: dict[str, Any], path: str, function: str) -> Callable[[], Any]:
+    first, *rest = function.split(".")
+    found = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, namespace.get(first))
+    if not callable(found):
+        raise InputError(
+            f"{path} defines no function {function}. Name one that takes no arguments and builds the model."
+        )
+    return found
+
+
+@contextlib.contextmanager
+def running_user_code(path: str) -> Iterator[None]:
+    """Let the file import its neighbours, keep what it prints out of our results, and report what it raises."""
+    folder, arguments = os.path.dirname(os.path.abspath(path)), sys.argv
+    sys.path.insert(0, folder)
+    sys.argv = [path]
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{where} raised {type(error).__name__}: {error}. Make it run by itself first.") from error
+    finally:
+        sys.argv = arguments
+        sys.path.remove(folder)

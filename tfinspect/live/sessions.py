@@ -1,0 +1,106 @@
+"""Live graphs and sessions."""
+
+from typing import Any
+
+from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
+
+from tfinspect.core.errors import RefusedError, UsageError
+from tfinspect.core.model import Variable
+from tfinspect.core.tensors import Array, box_index, box_shape, fits
+from tfinspect.formats.graphs import GraphFile
+from tfinspect.graph.describe import Graph
+from tfinspect.live.imports import tensorflow
+from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.targets.saver import SaverTarget
+
+
+class SessionTarget(SaverTarget):
+    def __init__(self, graph: Any, origin: str, session: Any = None, saver: Any = None) -> None:
+        self._tf = tensorflow("Inspecting a live graph")
+        self._live, self._session = graph, session
+        savers = graph.get_collection(self._tf.compat.v1.GraphKeys.SAVERS)
+        saver = saver or (savers[0] if len(savers) == 1 else None)
+        with graph.as_default():
+            meta = self._tf.compat.v1.train.export_meta_graph(
+                saver_def=saver and saver.saver_def, collection_list=["variables", "trainable_variables"]
+            )
+        super().__init__(Graph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString()))))
+
+    def assign(self, repair: Repair) -> None:
+        session = self._session or self._tf.compat.v1.get_default_session()
+        if session is None or session.graph is not self._live:
+            raise UsageError("A graph holds no values. Pass the session to restore into, or make it the default one.")
+        values = {
+            name: value
+            for each in repair.variables
+            if each.name in repair.sources
+            for name, value in _pieces(each, repair.value(each))
+        }
+        feeds = [self._assignment(name, value) for name, value in values.items()]
+        fresh = [name for each in repair.fresh for name in self._needing_initial_values(session, each)]
+        initial = self._run_initializers(session, fresh)
+        feeds += [self._assignment(name, value) for name, value in zip(fresh, initial, strict=True)]
+        for batch in _without_shared_tensors(feeds):
+            session.run([op for op, _, _ in batch], {tensor: value for _, tensor, value in batch})
+
+    def _initializer(self, name: str) -> Any:
+        if name not in self.graph.initializers:
+            raise RefusedError(
+                f"{name} has no initializer op to assign it through. Write a checkpoint with fix() instead."
+            )
+        return self._live.get_operation_by_name(self.graph.flat.names[self.graph.initializers[name]])
+
+    def _assignment(self, name: str, value: Array) -> tuple[Any, Any, Array]:
+        """An op that assigns the variable, and the tensor to feed. Using the initializer keeps the graph as it is."""
+        op = self._initializer(name)
+        if self._live.is_feedable(op.inputs[1]) and op.inputs[1].shape.is_compatible_with(value.shape):
+            return op, op.inputs[1], value
+        if self._live.finalized:
+            raise RefusedError(f"The graph is finalized and {name} cannot be fed. Restore before finalizing it.")
+        with self._live.as_default():
+            fed = self._tf.compat.v1.placeholder(op.inputs[1].dtype)
+            return self._live.create_op(op.type, [op.inputs[0], fed], attrs=dict(op.node_def.attr)), fed, value
+
+    def _needing_initial_values(self, session: Any, variable: Variable) -> list[str]:
+        """A new weight keeps any values of the right shape that it has, which may come from another checkpoint."""
+        live = {each.op.name: each for each in self._live.get_collection("variables")}
+        needing = []
+        for name, shape in [(part.name, box_shape(part.box)) for part in variable.parts] or [
+            (variable.name, variable.shape)
+        ]:
+            try:
+                keeps = (
+                    variable.role.stands_alone
+                    and name in live
+                    and fits(shape, getattr(session.run(live[name]), "shape", ()))
+                )
+            except self._tf.errors.OpError:
+                keeps = False
+            needing += [name] * (not keeps)
+        return needing
+
+    def _run_initializers(self, session: Any, names: list[str]) -> "list[Array]":
+        import numpy as np
+
+        try:
+            return [np.asarray(value) for value in session.run([self._initializer(name).inputs[1] for name in names])]
+        except self._tf.errors.OpError as error:
+            reason = error.message.partition("\n")[0]
+            raise RefusedError(
+                f"A new variable's initializer does not run by itself ({reason}). Initialize it first."
+            ) from error
+
+
+def _pieces(variable: Variable, value: Array) -> "list[tuple[str, Array]]":
+    return [(part.name, value[box_index(part.box)]) for part in variable.parts] or [(variable.name, value)]
+
+
+def _without_shared_tensors(feeds: list[tuple[Any, Any, Array]]) -> list[list[tuple[Any, Any, Array]]]:
+    """Batches in which no tensor is fed twice, since variables may share an initial value."""
+    batches: list[list[tuple[Any, Any, Array]]] = []
+    times_fed: dict[str, int] = {}
+    for feed in feeds:
+        number = times_fed[feed[1].name] = times_fed.get(feed[1].name, -1) + 1
+        batches += [[]] * (number == len(batches))
+        batches[number].append(feed)
+    return batches

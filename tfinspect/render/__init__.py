@@ -1,0 +1,1 @@
+"""Views of results: terminal, notebook, JSON and generated code."""

@@ -1,0 +1,131 @@
+"""Styled lines that any view is laid out in, and that go to a terminal, a pipe or a notebook.
+
+All text passes through `printable`, and none is parsed for markup, so names from files stay text.
+"""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+Span = tuple[str, str]
+"""Text and its rich style."""
+Cell = str | Span
+
+_WIDEST = 110
+_GAP = "  "
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _span(cell: Cell) -> Span:
+    return (printable(cell), "") if isinstance(cell, str) else (printable(cell[0]), cell[1])
+
+
+class Page:
+    def __init__(self) -> None:
+        self.width = max(40, min(shutil.get_terminal_size().columns, _WIDEST))
+        self._lines: list[list[Span]] = []
+
+    def line(self, *cells: Cell) -> None:
+        self._lines.append([_span(cell) for cell in cells])
+
+    def gap(self) -> None:
+        if self._lines and self._lines[-1]:
+            self.line()
+
+    def paragraph(self, text: str, style: str = "", lead: Cell = "") -> None:
+        """Wrapped text that hangs from `lead`. Names and paths are never broken."""
+        lead = _span(lead)
+        lines = textwrap.wrap(
+            printable(text), self.width - len(lead[0]), break_long_words=False, break_on_hyphens=False
+        )
+        for number, line in enumerate(lines):
+            self.line(" " * len(lead[0]) if number else lead, (line, style))
+
+    def table(
+        self, header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Sequence[int] = (), wrap: bool = True
+    ) -> None:
+        """Aligned columns, of which empty ones are left out. With `wrap`, those that do not fit go on further lines."""
+        if not rows:
+            return
+        columns, widths = [], []
+        for number, (title, cells) in enumerate(zip(header, zip(*rows, strict=True), strict=True)):
+            known: dict[Cell, Span] = {cell: _span(cell) for cell in dict.fromkeys(cells)}
+            if any(text for text, _ in known.values()):
+                known[title, "dim"] = (title, "dim")
+                widths.append(max(_width(text) for text, _ in known.values()))
+                padded = {cell: _pad(span, widths[-1], number in right) for cell, span in known.items()}
+                columns.append([padded[title, "dim"], *map(padded.__getitem__, cells)])
+        breaks = self._breaks(widths) if wrap else []
+        if not breaks:
+            self._lines += map(list, zip(*columns, strict=True))
+            return
+        for row in zip(*columns, strict=True):
+            for start, end in zip([0, *breaks], [*breaks, len(row)], strict=True):
+                if any(text.strip() for text, _ in row[start:end]):
+                    self._lines.append([("    " * bool(start), ""), *row[start:end]])
+
+    def _breaks(self, widths: Sequence[int]) -> list[int]:
+        breaks, used = [], 0
+        for number, width in enumerate(widths):
+            if number and used + width > self.width:
+                breaks.append(number)
+                used = 4
+            used += width + len(_GAP)
+        return breaks
+
+    def text(self) -> str:
+        return "\n".join(["".join([text for text, _ in line]).rstrip() for line in self._lines])
+
+    def html(self) -> str:
+        from io import StringIO
+
+        from rich.console import Console
+
+        console = Console(file=StringIO(), record=True, force_jupyter=False)
+        self.draw(console)
+        return console.export_html(inline_styles=True, code_format='<pre style="line-height:1.3">{code}</pre>')
+
+    def show(self, stream: TextIO | None = None) -> None:
+        stream = stream or sys.stdout
+        if stream.isatty():
+            from rich.console import Console
+
+            self.draw(Console(file=stream))
+        else:  # without rich, whose import would be a third of the whole run
+            stream.write(self.text() + "\n")
+
+    def draw(self, console: Any) -> None:
+        from rich.segment import Segment, Segments
+        from rich.style import Style
+
+        segments = []
+        for line in self._lines:
+            trimmed = [*line]
+            while trimmed and not trimmed[-1][0].strip():
+                trimmed.pop()
+            trimmed[-1:] = [(text.rstrip() if not style.count(" on ") else text, style) for text, style in trimmed[-1:]]
+            segments += [
+                *(Segment(text, Style.parse(style) if style else None) for text, style in trimmed),
+                Segment.line(),
+            ]
+        console.print(Segments(segments), soft_wrap=True, end="")
+
+
+def _pad(span: Span, width: int, right: bool) -> Span:
+    padding = " " * (width - _width(span[0]))
+    return (padding + span[0] if right else span[0] + padding) + _GAP, span[1]

@@ -1,0 +1,106 @@
+"""The views of `check` and `fix`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tfinspect.core.model import Role
+from tfinspect.core.words import count, shape_text, some
+from tfinspect.render.page import Cell, Page
+from tfinspect.restoring.report import Repaired, Report, Row, Status, Verdict
+
+_VERDICT_COLOURS = {Verdict.FAILS: "red", Verdict.WRONG: "red", Verdict.UNSURE: "yellow", Verdict.RIGHT: "green"}
+_STATUS_COLOURS = {
+    Status.OK: "green",
+    Status.MOVED: "red",
+    Status.RESHAPED: "magenta",
+    Status.NEW: "cyan",
+    Status.AMBIGUOUS: "yellow",
+}
+_ROWS_PER_STATUS = 12
+
+
+def report_page(report: Report, everything: bool = False) -> Page:
+    page = Page()
+    page.paragraph(
+        report.outcome, "bold", lead=(f"{report.verdict.upper()}  ", f"bold {_VERDICT_COLOURS[report.verdict]}")
+    )
+    page.gap()
+    for cause in report.causes:
+        page.paragraph(cause.text, lead="- " if len(report.causes) > 1 else "")
+    page.gap()
+    shown = list(report.variables) if everything else _remarkable(report.variables)
+    page.table(["variable", "shape", "status", "gets", "should get", "what it is"], list(map(_cells, shown)))
+    _add_folded(page, report, shown, everything)
+    page.gap()
+    for note in report.notes:
+        page.paragraph(note, lead=("note: ", "yellow"))
+    page.gap()
+    page.paragraph(report.advice)
+    if report.command:
+        page.line("  ", (report.command, "bold cyan"))
+    return page
+
+
+def _remarkable(rows: Sequence[Row]) -> list[Row]:
+    """The first few of each kind of problem. Optimizer state shows only if nothing else is amiss."""
+    troubled = [row for row in rows if row.status != Status.OK]
+    seen: Counter[Status] = Counter()
+    shown = []
+    for row in [row for row in troubled if row.role.stands_alone] or troubled[:4]:
+        seen[row.status] += 1
+        shown += [row] * (seen[row.status] <= _ROWS_PER_STATUS)
+    return shown
+
+
+def _cells(row: Row) -> list[Cell]:
+    if row.status == Status.AMBIGUOUS:
+        should = some(row.candidates, 1, "or") + "?" * (len(row.candidates) == 1)
+    elif row.status == Status.RESHAPED:
+        should = f"fresh (was {shape_text(row.saved_shape)})"
+    else:
+        should = row.source or "fresh"
+    gets = (row.loads or "nothing", "red" if row.misloaded else "")
+    return [
+        (row.name, "bold"),
+        shape_text(row.shape),
+        (row.status, _STATUS_COLOURS[row.status]),
+        gets,
+        should,
+        (row.about, "dim"),
+    ]
+
+
+def _add_folded(page: Page, report: Report, shown: Sequence[Row], everything: bool) -> None:
+    names = {row.name for row in shown}
+    folded = []
+    for noun, is_weight in (("weight", True), ("other variable", False)):
+        rows = [row for row in report.variables if row.name not in names and (row.role == Role.WEIGHT) == is_weight]
+        if statuses := Counter(row.status for row in rows):
+            detail = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+            folded.append(f"{count(len(rows), noun)} ({detail if len(statuses) > 1 else rows[0].status})")
+    if folded:
+        page.paragraph(f"{'Not shown: ' if shown else ''}{some(folded)}. --all lists every row.", "dim")
+    if report.unused and not any(row.status == Status.AMBIGUOUS for row in report.variables):
+        page.paragraph(
+            f"Unused in the checkpoint: {some(report.unused, len(report.unused) if everything else 3)}.", "dim"
+        )
+
+
+def repaired_page(repaired: Repaired) -> Page:
+    page = Page()
+    page.line(("WROTE  ", "bold green"), (repaired.path, "bold"))
+    page.gap()
+    for cause in repaired.report.causes:
+        page.paragraph(cause.text, lead="- ")
+    page.gap()
+    roles = {row.name: row.role for row in repaired.report.variables}
+    for label, names in (("in place", repaired.kept), ("moved", repaired.moved), ("fresh", repaired.fresh)):
+        weights = [name for name in names if roles[name] == Role.WEIGHT]
+        parts = [count(len(weights), "weight") + f" ({some(weights)})" * (label == "fresh")] * bool(weights)
+        parts += [count(len(names) - len(weights), "other variable")] * (len(names) > len(weights))
+        page.paragraph(some(parts), lead=(f"{label:<10}", "dim"))
+    page.gap()
+    for note in (*repaired.notes, *repaired.report.notes):
+        page.paragraph(note, lead=("note: ", "yellow"))
+    page.paragraph("It was read back and verified. The unchanged model restores it with its stock loader.")
+    return page

@@ -1,0 +1,115 @@
+"""`check`, `fix` and `restore`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from tfinspect.core.errors import DamageError, RefusedError
+from tfinspect.formats import storage
+from tfinspect.formats.storage import PathLike
+from tfinspect.restoring.diagnosis import Diagnosis
+from tfinspect.restoring.hints import Hints, Rules, read_rules
+from tfinspect.restoring.report import Repaired, Report, Status
+from tfinspect.restoring.reporting import make_report
+from tfinspect.restoring.saved import open_saved
+from tfinspect.restoring.targets.opening import open_target
+
+if TYPE_CHECKING:
+    from tfinspect.restoring.repair import Repair
+
+
+class MatchOptions(TypedDict, total=False):
+    map: Rules
+    """Which key belongs in which variable. `*` stands for the same text on both sides."""
+    new: str | Iterable[str]
+    """Variables that are meant to start afresh, by name or pattern."""
+    by_order: bool
+    """Settle look-alike variables by their order of creation."""
+    averages: bool
+    """Fill weights from their moving averages."""
+    saved_graph: PathLike | None
+    """The graph that wrote the checkpoint, if it is not beside it."""
+
+
+class RepairOptions(MatchOptions, total=False):
+    drop_optimizer: bool
+    """Start all optimizer state afresh."""
+    salvage: bool
+    """Start variables whose data is damaged afresh, and keep the rest."""
+    rounding: bool
+    """Allow a cast to a narrower float type that changes values."""
+
+
+def check(checkpoint: PathLike, model: object, *, verify: bool = True, **options: Unpack[MatchOptions]) -> Report:
+    """Say what the model's stock loader does with the checkpoint, what it should do, and why they differ.
+
+    With `verify=False` no tensor data is read, so a flipped bit goes unnoticed.
+    """
+    _reject_unknown(options, MatchOptions)
+    return make_report(_diagnose(checkpoint, model, verify, options))
+
+
+def fix(
+    checkpoint: PathLike, model: object, out: PathLike, *, overwrite: bool = False, **options: Unpack[RepairOptions]
+) -> Repaired:
+    """Write a checkpoint that the model's stock loader restores correctly, or raise having written nothing."""
+    repair = plan(checkpoint, model, **options)
+    try:
+        repair.require_intact()
+        path, files = repair.diagnosis.target.write(repair, storage.as_path(out), overwrite)
+    except DamageError as error:
+        raise _refusal(error) from error
+    report = make_report(repair.diagnosis)
+    fresh = {name for each in repair.fresh for name in (each.name, *(part.name for part in each.parts))}
+    filled = [row for row in report.variables if row.name not in fresh]
+    return Repaired(
+        path=path,
+        files=tuple(files),
+        kept=tuple(row.name for row in filled if row.status == Status.OK),
+        moved=tuple(row.name for row in filled if row.status != Status.OK),
+        fresh=tuple(row.name for row in report.variables if row.name in fresh),
+        notes=tuple(repair.notes),
+        report=report,
+    )
+
+
+def restore(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> Report:
+    """Load the checkpoint into a live model correctly, or raise having assigned nothing.
+
+    New and reshaped variables keep their initial values. Returns the report on what a stock restore would have done.
+    """
+    repair = plan(checkpoint, model, **options)
+    report = make_report(repair.diagnosis)
+    try:
+        repair.diagnosis.target.assign(repair)
+    except DamageError as error:
+        raise _refusal(error) from error
+    return report
+
+
+def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> "Repair":
+    from tfinspect.restoring.repair import Repair
+
+    _reject_unknown(options, RepairOptions)
+    salvage = options.get("salvage", False)
+    diagnosis = _diagnose(checkpoint, model, salvage, options)  # otherwise checksums are verified while copying
+    return Repair(diagnosis, options.get("drop_optimizer", False), salvage, options.get("rounding", False))
+
+
+def _diagnose(checkpoint: PathLike, model: object, verify: bool, options: MatchOptions) -> Diagnosis:
+    new = options.get("new", ())
+    hints = Hints(
+        read_rules(options.get("map", ())),
+        (new,) if isinstance(new, str) else tuple(new),
+        options.get("by_order", False),
+    )
+    saved = open_saved(checkpoint, options.get("saved_graph"))
+    return Diagnosis(saved, open_target(model), hints, options.get("averages", False), verify)
+
+
+def _reject_unknown(options: Iterable[str], known: type) -> None:
+    if unknown := [name for name in options if name not in known.__annotations__]:
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+
+
+def _refusal(error: DamageError) -> RefusedError:
+    return RefusedError(f"{error} To keep the intact tensors and start the rest afresh, pass --salvage.")

@@ -1,0 +1,131 @@
+"""Set what the stock loader does beside what belongs where."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from tfinspect.core.errors import InputError
+from tfinspect.core.model import Role, Saved, Variable
+from tfinspect.core.names import AVERAGE_SUFFIX
+from tfinspect.core.partitions import join_named_parts
+from tfinspect.core.tensors import Damage, Shape, box_shape
+from tfinspect.restoring.hints import Hints
+from tfinspect.restoring.match.matcher import match
+from tfinspect.restoring.report import Failure, Row, Status, Verdict
+from tfinspect.restoring.targets.base import Target
+
+MAX_CANDIDATES = 100
+
+
+class Diagnosis:
+    def __init__(self, saved: Saved, target: Target, hints: Hints, averages: bool, verify: bool) -> None:
+        if not target.model.variables:
+            raise InputError(
+                f"{target.model.origin} has no variables: it is frozen, or not built yet. Name the model as it is "
+                "trained, after it has been built or called once."
+            )
+        self.prediction = target.predict(saved)
+        self.model = join_named_parts(target.model, saved.model)
+        self.saved = replace(saved, model=join_named_parts(saved.model, self.model))
+        self.target, self.hints, self.wants_averages, self._verify = target, hints, averages, verify
+        self.matching = match(self.model, self.saved.model, hints)
+        self.saved_averages = {
+            each.owners[0]: each for each in reversed(self.saved.model.variables.values()) if each.role == Role.AVERAGE
+        }
+        self.sources = {name: self._source(name, theirs) for name, theirs in self.matching.pairs.items()}
+
+    def _source(self, name: str, theirs: str) -> Variable:
+        """The saved variable itself or, where that is asked for, its moving average."""
+        variable, source = self.model.variables[name], self.saved.model.variables[theirs]
+        if variable.role == Role.WEIGHT and (self.wants_averages or (variable.key or "").endswith(AVERAGE_SUFFIX)):
+            return self.saved_averages.get(theirs, source)
+        return source
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """The model's variables: weights in dataflow order, then the rest."""
+        position = {name: number for number, name in enumerate(self.model.wiring.uses if self.model.wiring else ())}
+        return sorted(
+            self.model.variables.values(),
+            key=lambda each: (each.role != Role.WEIGHT, position.get(each.name, len(position))),
+        )
+
+    @cached_property
+    def rows(self) -> tuple[Row, ...]:
+        return tuple(
+            self._row(variable, name, shape)
+            for variable in self.variables
+            for name, shape in [(part.name, box_shape(part.box)) for part in variable.parts]
+            or [(variable.name, variable.shape)]
+        )
+
+    def _row(self, variable: Variable, name: str, shape: Shape | None) -> Row:
+        matching, saved = self.matching, self.saved.model.variables
+        counterpart = self.sources.get(variable.name) or saved.get(matching.reshaped.get(variable.name, ""))
+        loads = self.prediction.loads.get(name)
+        source = _key(counterpart) if counterpart and variable.name in self.sources else None
+        doubts = matching.doubts.get(variable.name, ())
+        candidates = [_key(self._source(variable.name, other)) for other in doubts[:MAX_CANDIDATES]]
+        if loads and loads not in candidates and self._saved_names.get(loads) in doubts[MAX_CANDIDATES:]:
+            candidates[-1] = loads
+        if source is not None:
+            status = Status.OK if source == loads else Status.MOVED
+        else:
+            status = Status.AMBIGUOUS if candidates else Status.RESHAPED if counterpart else Status.NEW
+        return Row(
+            name=name,
+            status=status,
+            loads=loads,
+            source=source,
+            candidates=tuple(candidates),
+            role=variable.role,
+            shape=shape,
+            dtype=variable.dtype,
+            about=self.model.describe(variable),
+            evidence=matching.evidence.get(variable.name),
+            counterpart=_key(counterpart) if counterpart else None,
+            saved_shape=counterpart.shape if counterpart else None,
+            declared_new=variable.name in matching.declared_new,
+        )
+
+    @cached_property
+    def _saved_names(self) -> dict[str | None, str]:
+        return {each.key: each.name for each in self.saved.model.variables.values()}
+
+    @cached_property
+    def needed_keys(self) -> set[str]:
+        return {key for source in self.sources.values() for key in source.stored_keys}.union(self.prediction.also_read)
+
+    @cached_property
+    def unused(self) -> tuple[str, ...]:
+        metadata = {each.key for each in self.saved.model.variables.values() if each.role == Role.METADATA}
+        return tuple(key for key in self.saved.store if key not in self.needed_keys and key not in metadata)
+
+    @cached_property
+    def damage(self) -> list[Damage]:
+        wanted = self.needed_keys.union(self.prediction.loads.values())
+        return self.saved.store.verify(key for key in self.saved.store if self._verify and key in wanted)
+
+    @cached_property
+    def failures(self) -> tuple[Failure, ...]:
+        read = {*self.prediction.loads.values(), *self.prediction.also_read}
+        unreadable = [
+            Failure(damage.error, f"the data of {key} is missing or damaged")
+            for damage in self.damage
+            for key in damage.keys
+            if key in read
+        ]
+        return (*self.prediction.failures, *unreadable)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self.failures:
+            return Verdict.FAILS
+        if any(row.misloaded for row in self.rows):
+            return Verdict.WRONG
+        if any(row.status == Status.AMBIGUOUS and row.loads for row in self.rows):
+            return Verdict.UNSURE
+        return Verdict.RIGHT
+
+
+def _key(saved: Variable) -> str:
+    return saved.key or saved.name

@@ -1,0 +1,51 @@
+"""The initial values of a graph's variables. Constants are read here; the rest takes TensorFlow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfinspect.core import dtypes
+from tfinspect.core.errors import FormatError
+from tfinspect.core.model import Variable
+from tfinspect.core.tensors import Array, box_shape, fits
+from tfinspect.formats.sniff import blaming
+from tfinspect.formats.tensor_proto import constant_value
+from tfinspect.graph import ops
+from tfinspect.graph.describe import Graph
+from tfinspect.graph.flat import FlatGraph
+from tfinspect.graph.initializers import initial_node, lift
+from tfinspect.restoring.repair import assemble
+
+
+def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Array]":
+    declared = {each.name: (each.shape, each.dtype) for each in variables if not each.parts}
+    declared |= {part.name: (box_shape(part.box), each.dtype) for each in variables for part in each.parts}
+    with blaming(graph.path):
+        values = {
+            name: value for name in declared if (value := _constant(graph.flat, initial_node(graph, name))) is not None
+        }
+        if computed := [name for name in declared if name not in values]:
+            from tfinspect.live.evaluate import evaluate
+
+            values.update(zip(computed, evaluate(graph.path, computed, *lift(graph, computed)), strict=True))
+        for name, (shape, dtype) in declared.items():
+            if not fits(shape, values[name].shape) or values[name].dtype != dtypes.to_numpy(dtype):
+                raise FormatError(f"the initializer of {name} does not fit it")
+    return {
+        each.name: assemble(each, ((part.box, values[part.name]) for part in each.parts))
+        if each.parts
+        else values[each.name]
+        for each in variables
+    }
+
+
+def _constant(flat: FlatGraph, node: int) -> "Array | None":
+    """The value of a constant, or of a fill with one."""
+    sources = flat.inputs[node] if flat.ops[node] == "Fill" else [node]
+    attrs = [flat.attr(source, "value") for source in (flat.origin(source, ops.COPIES) for source in sources)]
+    if not attrs or any(attr is None for attr in attrs):
+        return None
+    *dims, value = (constant_value(attr.tensor) for attr in attrs)
+    if dims and (value.ndim or dims[0].ndim != 1 or dims[0].dtype.kind != "i" or (dims[0] < 0).any()):
+        raise FormatError(f"{flat.names[node]} fills an impossible shape")
+    return np.broadcast_to(value, dims[0].tolist()) if dims else value

@@ -1,0 +1,232 @@
+"""Align two wirings that differ, the way that two sequences are aligned, but along every path from input to output.
+
+Two steps are candidates for each other if the best alignment that pairs them is as good as the best that passes
+through either. A layer inserted into a run of look-alikes leaves many equally good alignments, so it shows as
+several candidates rather than as a guess.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfinspect.core.tensors import Array
+from tfinspect.core.wiring import ANY_PORT, KERNEL
+from tfinspect.restoring.match.sides import Side
+
+MAX_CELLS = 25_000_000
+
+# A layer that changed its activation is worth half of one that did not. So "two layers changed" ties with "one was
+# removed and one added", as it should. Anything worth more than MARGIN can decide a match.
+SAME_LAYER, SAME_SHAPE, RESHAPED = 10, 5, 3
+SAME_OP = SAME_BLOCK = SAME_STANDING = 3
+LANDMARK, TOLD = 10, 30
+MARGIN = 2
+_HOPS_BEYOND_CORE = 6
+_MAX_BLOCK = 200
+
+
+class Pin(NamedTuple):
+    """A variable whose counterpart is settled."""
+
+    identity: str  # the same on both sides
+    told: bool  # by the user or a chosen name, which outranks the wiring
+
+
+class _Item(NamedTuple):
+    """What is compared of one node. Weighted nodes have a shape."""
+
+    op: Hashable
+    worth: int = SAME_OP
+    finish: Hashable = None
+    shape: Hashable = None
+    rank: int = 0
+    kernel: bool = False
+    idle: bool = False
+    pin: str | None = None
+    told: bool = False
+    inner_block: Hashable = None
+    outer_block: Hashable = None
+
+
+class _Paths:
+    """A side as an acyclic graph of items from one source to one sink."""
+
+    def __init__(self, side: Side, pins: Mapping[str, Pin]) -> None:
+        self.items = [_Item("source", 0)]
+        self.before: list[list[int]] = [[]]
+        self.step_of: dict[int, int] = {}
+        wiring = side.wiring
+        kept = wiring.upstream(side.core, _HOPS_BEYOND_CORE) | wiring.downstream(side.core, _HOPS_BEYOND_CORE)
+        blocks = _blocks(side)
+        result: dict[int, int] = {}
+        for index in sorted(kept):
+            step = side.steps[index]
+            sources = [
+                result[source]
+                if port == ANY_PORT or len(step.inputs) == 1
+                else self._add(_Item((step.op, port, len(step.inputs))), [result[source]])
+                for port, source in step.inputs
+                if source in result
+            ]
+            result[index] = self._add(_item(side, index, pins, blocks.get(index, [])), sources or [0])
+            if step.weights:
+                self.step_of[result[index]] = index
+            for name in sorted(side.landmarks.get(index, ()), key=len)[:1]:
+                result[index] = self._add(_Item(("landmark", name), LANDMARK), [result[index]])
+        used = {source for sources in self.before for source in sources}
+        self._add(_Item("sink", 0), [node for node in range(len(self.items)) if node not in used])
+
+    def _add(self, item: _Item, before: list[int]) -> int:
+        self.items.append(item)
+        self.before.append(list(dict.fromkeys(before)))
+        return len(self.items) - 1
+
+    def reversed(self) -> list[list[int]]:
+        last = len(self.items) - 1
+        after: list[list[int]] = [[] for _ in self.items]
+        for node, sources in enumerate(self.before):
+            for source in sources:
+                after[last - source].append(last - node)
+        return after
+
+
+def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: list[int]) -> _Item:
+    step = side.steps[index]
+    finish = (step.activation, step.stride)
+    if not step.weights:
+        return _Item((step.op, index in side.core), finish=finish)
+    main = side.variable(step.weights[0][1])
+    pin = next((pins[name] for _, name in step.weights if name in pins), None)
+    return _Item(
+        step.op,
+        finish=finish,
+        shape=main.shape or (),
+        rank=len(main.shape or ()),
+        kernel=step.weights[0][0] == KERNEL,
+        idle=main.idle,
+        pin=pin.identity if pin else None,
+        told=bool(pin and pin.told),
+        inner_block=blocks[0] if blocks else None,
+        outer_block=blocks[-1] if blocks else None,
+    )
+
+
+def _blocks(side: Side) -> dict[int, list[int]]:
+    """For each step, a hash of every fork-to-join block around it, innermost first.
+
+    A path cannot see that it left a residual block in the middle; this can.
+    """
+    wiring = side.wiring
+    inside = wiring.downstream(wiring.weighted)
+    inside.update(source for step in wiring.weighted for source in wiring.producers[step])
+    dominator: dict[int, int] = {}
+    blocks: dict[int, list[int]] = {}
+    for index in sorted(inside):
+        sources = {source for source in wiring.producers[index] if source in dominator}
+        joins = len(sources) > 1
+        while len(sources) > 1:
+            latest = max(sources)
+            sources = sources - {latest} | {dominator[latest]}
+        fork = dominator[index] = sources.pop() if sources else -1
+        members = [index] if joins else []
+        for member in members:
+            if len(members) > _MAX_BLOCK:
+                break
+            members += {s for s in wiring.producers[member] if fork < s < member and s in inside and s not in members}
+        else:
+            steps = [side.steps[member] for member in members]
+            labels = [(s.op, s.activation, [side.variable(name).shape for _, name in s.weights[:1]]) for s in steps]
+            digest = hash(tuple(sorted(map(repr, labels))))
+            for member in members:
+                blocks.setdefault(member, []).append(digest)
+    return blocks
+
+
+def align(
+    mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapping[str, Pin]
+) -> list[tuple[int, int]] | None:
+    """The pairs of weighted steps that are candidates for each other; None if the graphs are past the size limit."""
+    rows, columns = _Paths(mine, my_pins), _Paths(theirs, their_pins)
+    if len(rows.items) * len(columns.items) > MAX_CELLS:
+        return None
+    score = _scores(rows.items, columns.items)
+    after = _best_alignments(score[::-1, ::-1], rows.reversed(), columns.reversed())[1][::-1, ::-1]
+    through, paired = _best_alignments(score, rows.before, columns.before)
+    through += after
+    paired += after
+    paired += score + MARGIN
+    good = (score > 0) & (paired >= through.max(axis=1)[:, None]) & (paired >= through.max(axis=0))
+    found = zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
+    return [(rows.step_of[row], columns.step_of[column]) for row, column in found if row in rows.step_of]
+
+
+def _scores(rows: Sequence[_Item], columns: Sequence[_Item]) -> Array:
+    """What pairing each row with each column is worth, worked out once for each distinct pair of items."""
+    kinds = [list(dict.fromkeys(items)) for items in (rows, columns)]
+
+    def mine(field: str) -> Array:
+        return np.array([getattr(item, field) for item in kinds[0]])[:, None]
+
+    def has(field: str) -> Array:
+        return np.array([getattr(item, field) is not None for item in kinds[0]])[:, None]
+
+    def same(field: str) -> Array:
+        numbers: dict[Hashable, int] = {}
+        left, right = (
+            np.array([numbers.setdefault(getattr(i, field), len(numbers)) for i in items]) for items in kinds
+        )
+        return np.equal.outer(left, right)  # type: ignore[no-any-return]
+
+    op, finish, shape = same("op"), same("finish"), same("shape")
+    rewritten = shape & mine("kernel") & same("kernel")
+    layer = np.select(
+        [op & shape & finish, (op & shape) | rewritten, op & same("rank")], [SAME_LAYER, SAME_SHAPE, RESHAPED]
+    )
+    bonus = SAME_BLOCK * (has("inner_block") * (same("inner_block") + same("outer_block").astype(int)))
+    layer = np.where(layer > 0, np.maximum(layer + bonus - SAME_STANDING * ~same("idle"), 1), 0)
+    layer = same("pin") * np.where(mine("told"), TOLD, np.where(has("pin"), np.maximum(layer, RESHAPED), layer))
+    plain = op * (mine("worth") + SAME_OP * (finish & has("finish")))
+    weighted = np.array([item.shape is not None for item in kinds[1]])
+    table = np.where(has("shape"), layer * weighted, plain * ~weighted).astype(np.uint8)
+    places = [{item: number for number, item in enumerate(items)} for items in kinds]
+    return table[np.ix_([places[0][item] for item in rows], [places[1][item] for item in columns])]
+
+
+def _two_predecessors(before: Sequence[Sequence[int]]) -> tuple[Array, Array, Array]:
+    """Give every node exactly two predecessors, by adding blank nodes. Returns both, and where each node went."""
+    pairs: list[tuple[int, int]] = []
+    place: list[int] = []
+    for sources in before:
+        waiting = [place[source] for source in sources] or [0]
+        while len(waiting) > 2:
+            pairs.append((waiting.pop(), waiting.pop()))
+            waiting.append(len(pairs) - 1)
+        place.append(len(pairs))
+        pairs.append((waiting[0], waiting[-1]))
+    return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs]), np.array(place)
+
+
+def _best_alignments(
+    score: Array, row_graph: Sequence[Sequence[int]], column_graph: Sequence[Sequence[int]]
+) -> tuple[Array, Array]:
+    """For each pair of nodes, the best alignment of paths from the source: including them, and before them."""
+    up_1, up_2, row_places = _two_predecessors(row_graph)
+    left_1, left_2, column_places = _two_predecessors(column_graph)
+    height, width = len(up_1), len(left_1)
+    original = np.ix_(row_places, column_places)
+    gain = np.zeros((height, width), np.uint8)
+    gain[original] = score
+    best, before = np.zeros(height * width, np.int32), np.zeros(height * width, np.int32)
+    rows, up_1, up_2 = np.arange(height) * width, up_1 * width, up_2 * width
+    columns, left_1, left_2 = np.arange(width)[::-1], left_1[::-1], left_2[::-1]
+    for diagonal in range(2, height + width - 1):  # a cell needs only cells on earlier diagonals
+        first, last = max(1, diagonal - width + 1), min(height - 1, diagonal - 1)
+        i, j = slice(first, last + 1), slice(width - 1 - diagonal + first, width - diagonal + last)
+        row, column, a, b, c, d = rows[i], columns[j], up_1[i], up_2[i], left_1[j], left_2[j]
+        cells = row + column
+        both = np.maximum(np.maximum(best[a + c], best[a + d]), np.maximum(best[b + c], best[b + d]))
+        skip = np.maximum(np.maximum(best[a + column], best[b + column]), np.maximum(best[row + c], best[row + d]))
+        before[cells] = both
+        best[cells] = np.maximum(both + gain.reshape(-1)[cells], skip)
+    return best.reshape(height, width)[original], before.reshape(height, width)[original]

@@ -1,0 +1,180 @@
+"""Match by names and shapes: chosen names before the wiring is consulted, and the rest after."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+
+from tfinspect.core import dtypes
+from tfinspect.core.model import Model, Role, Variable
+from tfinspect.core.names import natural_order, says_something, scope_and_leaf, usual_leaf
+from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hold, known_as, unique_pairs
+
+_LONGEST_SUFFIX = 12
+
+
+def match_chosen_names(matching: Matching) -> None:
+    """A chosen name that both sides have, with a fitting shape, is the user's word."""
+    for spelling in (known_as, lambda variable: variable.name):
+        free = [each for each in matching.saved.variables.values() if each.name not in matching.taken]
+        by_name = {spelling(each): each for each in free if each.role != Role.AVERAGE}
+        for mine in matching.open_variables():
+            theirs = by_name.get(spelling(mine))
+            if theirs and not matching.names.is_generated(spelling(mine)) and can_hold(mine, theirs):
+                matching.pair(mine.name, theirs.name, Evidence.NAME)
+
+
+def match_unchanged(matching: Matching) -> None:
+    """A graph that is the saved one, down to the names of its ops, has every variable where it was."""
+
+    def weights(model: Model) -> list[object]:
+        return [(each.name, each.shape, each.constant) for each in model.variables.values() if each.role.stands_alone]
+
+    model, saved = matching.model, matching.saved
+    if saved.wiring is not None and model.wiring == saved.wiring and weights(model) == weights(saved):
+        for variable in matching.open_variables():
+            if variable.name not in matching.taken:
+                matching.pair(variable.name, variable.name, Evidence.WIRING)
+
+
+class Leftovers:
+    """The variables that the wiring did not place, or all of them if there is none."""
+
+    def __init__(self, matching: Matching, aligned: bool) -> None:
+        self._matching = matching
+        self._aligned = aligned
+        self._contested = {name for names in set(matching.doubts.values()) for name in names}
+
+    def match(self) -> None:
+        known = -1
+        while known != len(self._matching.evidence):
+            known = len(self._matching.evidence)
+            self._follow_layer_scopes()
+            self._match_by_stems()
+            self._pair(lambda each: each.constant and (each.constant, each.shape), Evidence.SHAPE, self._both_unplaced)
+            self._pair(lambda each: each.role == Role.COUNTER or None, Evidence.SHAPE, self._both_unplaced)
+            self._match_by_shape()
+        self._record_doubts()
+        self._pair(
+            known_as,
+            Evidence.NAME,
+            lambda mine, theirs: not can_hold(mine, theirs) and self._is_comparable(mine, theirs),
+        )
+
+    def _open(self) -> tuple[list[Variable], list[Variable]]:
+        matching = self._matching
+        return (
+            [each for each in matching.open_variables() if each.name not in matching.doubts],
+            [each for each in matching.free_variables() if each.name not in self._contested],
+        )
+
+    def _placed(self, model: Model, variable: Variable) -> bool:
+        """Whether the wiring has had its say about this variable."""
+        return self._aligned and model.wiring is not None and variable.name in model.wiring.uses
+
+    def _is_comparable(self, mine: Variable, theirs: Variable) -> bool:
+        return not (self._placed(self._matching.model, mine) and self._placed(self._matching.saved, theirs))
+
+    def _both_unplaced(self, mine: Variable, theirs: Variable) -> bool:
+        return not (self._placed(self._matching.model, mine) or self._placed(self._matching.saved, theirs))
+
+    def _pair(
+        self, feature: Callable[[Variable], Hashable], evidence: Evidence, allowed: Callable[[Variable, Variable], bool]
+    ) -> None:
+        for mine, theirs in unique_pairs(*self._open(), feature):
+            if allowed(mine, theirs):
+                self._matching.pair(mine.name, theirs.name, evidence)
+
+    def _follow_layer_scopes(self) -> None:
+        """If `dense_1/kernel` is the saved `dense/kernel`, then `dense_1/bias` is `dense/bias`."""
+        matching = self._matching
+        scopes = defaultdict(set)
+        for mine, theirs in (matching.pairs | matching.reshaped).items():
+            my_scope, their_scope = (scope_and_leaf(name)[0] for name in (mine, theirs))
+            scopes[my_scope].add(their_scope)
+        open_variables, free_variables = self._open()
+        free = {
+            (scope_and_leaf(each.name)[0], usual_leaf(scope_and_leaf(each.name)[1])): each for each in free_variables
+        }
+        for variable in open_variables:
+            scope, leaf = scope_and_leaf(variable.name)
+            if scope and len(scopes[scope]) == 1 and not says_something([leaf]) and not leaf.startswith("Variable"):
+                other = free.pop((min(scopes[scope]), usual_leaf(leaf)), None)
+                if other and self._is_comparable(variable, other):
+                    matching.pair(variable.name, other.name, Evidence.NAME)
+
+    def _match_by_stems(self) -> None:
+        """Names that end alike, the longest endings first; then names that differ only in their last word."""
+        stems = {}
+        for variable in (each for side in self._open() for each in side):
+            *scope, leaf = self._matching.names.stem(known_as(variable)) or ("",)
+            stems[known_as(variable)] = (*scope, usual_leaf(leaf))
+        longest = min(max(map(len, stems.values()), default=0), _LONGEST_SUFFIX)
+        for part in [slice(None), *(slice(-length, None) for length in range(longest, 0, -1)), slice(None, -1)]:
+
+            def words_and_shape(variable: Variable, part: slice = part) -> Hashable:
+                words = stems[known_as(variable)][part]
+                return (words, variable.shape) if says_something(words) else None
+
+            self._pair(words_and_shape, Evidence.NAME, lambda a, b: self._is_comparable(a, b) and a.idle == b.idle)
+
+    def _match_by_shape(self) -> None:
+        """A shape that occurs once on each side settles it, unless two short vectors could coincide by chance."""
+        matching = self._matching
+        mine, theirs = self._open()
+        only_renamed = Counter(each.shape for each in mine) == Counter(each.shape for each in theirs)
+        widths = {length for name in matching.pairs for length in (matching.model.variables[name].shape or ())[1:]}
+
+        def convincing(mine: Variable, theirs: Variable) -> bool:
+            shape = mine.shape or ()
+            supported = (
+                only_renamed or len(shape) > 1 or known_as(mine) == known_as(theirs) or not widths.isdisjoint(shape)
+            )
+            return supported and self._both_unplaced(mine, theirs)
+
+        self._pair(_shape_and_kind, Evidence.SHAPE, convincing)
+
+    def _record_doubts(self) -> None:
+        for mine, theirs in buckets(*self._open(), _shape_and_kind):
+            theirs.sort(key=lambda each: natural_order(each.name))
+            by_look: dict[Hashable, tuple[str, ...]] = {}
+            for variable in mine:
+                look = (self._placed(self._matching.model, variable), self._layer_look(self._matching.model, variable))
+                if look not in by_look:
+                    by_look[look] = tuple(other.name for other in theirs if self._is_plausible(variable, other))
+                if by_look[look]:
+                    self._matching.doubts[variable.name] = by_look[look]
+            self._contested.update(name for names in by_look.values() for name in names)
+
+    def _is_plausible(self, mine: Variable, theirs: Variable) -> bool:
+        """Whether a variable that the wiring did not match could be this one all the same, moved or rewritten."""
+        model, saved = self._matching.model, self._matching.saved
+        if theirs.idle and self._placed(model, mine):
+            return False
+        looks = self._layer_look(model, mine), self._layer_look(saved, theirs)
+        return None in looks or looks[0] == looks[1]
+
+    def _layer_look(self, model: Model, variable: Variable) -> Hashable:
+        if model.wiring is None or not self._placed(model, variable):
+            return None
+        step = model.wiring.first_step(variable.name)
+        main = model.variables.get(step.weights[0][1], variable)
+        return (main.shape, step.activation, model.wiring.uses[variable.name][0][1]) if step.is_layer else None
+
+
+def _shape_and_kind(variable: Variable) -> Hashable:
+    return variable.shape, "float" if dtypes.is_float(variable.dtype) else dtypes.is_integer(
+        variable.dtype
+    ) or variable.dtype
+
+
+def settle_by_order(matching: Matching) -> None:
+    """Take the user's word that look-alike variables were created in the same order on both sides."""
+    groups = defaultdict(list)
+    for name, candidates in matching.doubts.items():
+        groups[candidates].append(name)
+    position = {name: number for number, name in enumerate(matching.model.variables)}
+    for candidates, names in groups.items():
+        if len(candidates) == len(names) and matching.taken.isdisjoint(candidates):
+            for mine, theirs in zip(
+                sorted(names, key=position.__getitem__), sorted(candidates, key=natural_order), strict=True
+            ):
+                matching.pair(mine, theirs, Evidence.USER)

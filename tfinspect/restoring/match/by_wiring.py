@@ -1,0 +1,202 @@
+"""Match weights by their place in the computation."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from tfinspect.core.model import Variable
+from tfinspect.core.names import says_something
+from tfinspect.core.wiring import Wiring, reachable
+from tfinspect.restoring.match.partition import Partition
+from tfinspect.restoring.match.sides import Side, Union, mark_landmarks
+from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
+from tfinspect.restoring.match.ties import Group, TieBreaker
+
+_MAX_ROUNDS = 8
+
+Candidates = Mapping[str, Sequence[str]]
+
+
+def match_by_wiring(matching: Matching, wiring: Wiring, saved_wiring: Wiring) -> bool:
+    """Returns False if the wirings differ and are too large to align."""
+    return _WiringMatcher(matching, Side(matching.model, wiring), Side(matching.saved, saved_wiring)).run()
+
+
+class _WiringMatcher:
+    def __init__(self, matching: Matching, mine: Side, theirs: Side) -> None:
+        self._matching, self._mine, self._theirs = matching, mine, theirs
+        self._told = set(matching.taken)
+
+    def run(self) -> bool:
+        if not self._has_work():
+            return True
+        mark_landmarks(self._mine, self._theirs)
+        if (groups := self._isomorphic_groups()) is not None:
+            self._record_doubts(self._settle(groups, None), None)
+            return True
+        for _ in range(_MAX_ROUNDS):  # each sure match narrows what the others can be
+            known = len(self._matching.evidence)
+            if (candidates := self._aligned_candidates()) is None:
+                return False
+            groups = self._settle(_connected(candidates), candidates)
+            if len(self._matching.evidence) == known:
+                self._follow_chosen_scopes(candidates)
+            if len(self._matching.evidence) == known or not self._has_work():
+                break
+        self._record_doubts(groups, candidates)
+        return True
+
+    def _has_work(self) -> bool:
+        return any(each.name in self._mine.wiring.uses for each in self._matching.open_variables()) and any(
+            each.name in self._theirs.wiring.uses for each in self._matching.free_variables()
+        )
+
+    def _is_candidate(self, mine: str, theirs: str) -> bool:
+        matching = self._matching
+        return (
+            matching.is_open(mine)
+            and theirs not in matching.taken
+            and self._mine.variable(mine).role.stands_alone
+            and theirs in matching.saved.variables
+            and matching.saved.variables[theirs].role.stands_alone
+        )
+
+    def _isomorphic_groups(self) -> list[Group] | None:
+        """If both sides compute the same, the groups of variables that have the same place. Takes near linear time."""
+        union = Union([self._mine, self._theirs], [self._mine.core, self._theirs.core])
+        if 2 * union.count_mine(range(len(union.nodes))) != len(union.nodes):
+            return None
+        classes = Partition(list(self._exact_colours(union)), union.links).classes
+        if any(2 * union.count_mine(members) != len(members) for members in classes):
+            return None
+        groups = map(union.variables_in, classes)
+        return [(mine, theirs) for mine, theirs in groups if mine and self._is_candidate(mine[0], theirs[0])]
+
+    def _exact_colours(self, union: Union) -> Iterator[Hashable]:
+        matching = self._matching
+        for which, item in union.nodes:
+            side = union.sides[which]
+            if isinstance(item, int):
+                step = side.steps[item]
+                yield step.op, step.activation, step.stride, side.landmarks.get(item)
+            elif (identity := item if which else matching.counterpart(item)) in matching.taken:
+                yield identity
+            else:
+                variable = side.variable(item)
+                yield variable.shape, variable.role, variable.idle, not which and item in matching.declared_new
+
+    def _aligned_candidates(self) -> Candidates | None:
+        from tfinspect.restoring.match.align import Pin, align
+
+        matching = self._matching
+        their_pins = {name: Pin(name, name in self._told) for name in matching.taken}
+        my_pins = {name: their_pins[theirs] for name, theirs in (matching.pairs | matching.reshaped).items()}
+        for name in matching.declared_new & self._mine.wiring.uses.keys():
+            if self._mine.wiring.first_step(name).weights[0][1] == name:
+                my_pins[name] = Pin("", told=False)
+        steps = align(self._mine, self._theirs, my_pins, their_pins)
+        if steps is None:
+            return None
+        candidates: dict[str, dict[str, None]] = defaultdict(dict)
+        for my_step, their_step in steps:
+            for port, mine in self._mine.steps[my_step].weights:
+                for their_port, theirs in self._theirs.steps[their_step].weights:
+                    if port == their_port and self._is_candidate(mine, theirs):
+                        candidates[mine][theirs] = None
+        return {name: list(found) for name, found in candidates.items()}
+
+    def _settle(self, groups: list[Group], candidates: Candidates | None) -> list[Group]:
+        """Pair what the groups settle, and return the rest."""
+        side_by_side, unsettled = [], []
+        for mine, theirs in groups:
+            if len(theirs) == 1 and (len(mine) == 1 or self._are_separate_copies(mine)):
+                for name in mine:
+                    self._matching.pair(name, theirs[0], Evidence.WIRING)
+            elif candidates is None or self._are_side_by_side(mine, theirs, candidates):
+                side_by_side.append((mine, theirs))
+            else:
+                unsettled.append((mine, theirs))
+        if side_by_side:
+            unsettled += TieBreaker(self._matching, self._mine, self._theirs, side_by_side).settle()
+        return unsettled
+
+    def _are_side_by_side(self, mine: list[str], theirs: list[str], candidates: Candidates) -> bool:
+        """Whether all fit all and look alike. Layers in a row, whose place is uncertain, do not."""
+        looks = {
+            (side.variable(name).shape, side.wiring.first_step(name).activation)
+            for side, names in ((self._mine, mine), (self._theirs, theirs))
+            for name in names
+        }
+        return len(looks) == 1 and all(len(candidates[name]) == len(theirs) == len(mine) for name in mine)
+
+    def _are_separate_copies(self, names: list[str]) -> bool:
+        """Whether each lies in a whole copy of the model, so that the saved values are right for every one of them."""
+        copies = [self._copies[self._mine.wiring.uses[name][0][0]] for name in names]
+        return len(set(copies)) == len(names) and len({size for _, size in copies}) == 1
+
+    @cached_property
+    def _copies(self) -> dict[int, tuple[int, int]]:
+        """For each layer, the connected piece of the model that it is in: its first step and its number of layers."""
+        wiring = self._mine.wiring
+        neighbours = [before + after for before, after in zip(wiring.producers, wiring.consumers, strict=True)]
+        copies: dict[int, tuple[int, int]] = {}
+        for first in wiring.weighted:
+            if first not in copies:
+                layers = [step for step in reachable([first], neighbours) if wiring.steps[step].weights]
+                copies.update(dict.fromkeys(layers, (first, len(layers))))
+        return copies
+
+    def _follow_chosen_scopes(self, candidates: Candidates) -> None:
+        """Where the wiring leaves a choice, `conv2/Variable` is the `conv2/Variable_1` of the same shape."""
+        matching = self._matching
+
+        def scope_and_shape(variable: Variable) -> Hashable:
+            stem = matching.names.stem(known_as(variable))
+            return (stem, variable.shape) if says_something(stem) else None
+
+        sides = matching.model.variables.values(), matching.saved.variables.values()
+        for mine, theirs in unique_pairs(*sides, scope_and_shape):
+            if theirs.name in candidates.get(mine.name, ()) and self._is_candidate(mine.name, theirs.name):
+                matching.pair(mine.name, theirs.name, Evidence.NAME)
+
+    def _record_doubts(self, groups: list[Group], candidates: Candidates | None) -> None:
+        matching = self._matching
+        misfits = []
+        for mine, theirs in groups:
+            for name in filter(matching.is_open, mine):
+                free = [other for other in (candidates[name] if candidates else theirs) if other not in matching.taken]
+                variable = matching.model.variables[name]
+                if fitting := tuple(other for other in free if can_hold(variable, matching.saved.variables[other])):
+                    matching.doubts[name] = fitting
+                else:
+                    misfits += [(name, other) for other in free]
+        # Nothing is loaded into these either way. The likeliest counterpart only serves to explain why.
+        doubted = {other for others in matching.doubts.values() for other in others}
+        for name, other in sorted(misfits, key=lambda pair: self._unlikeness(*pair)):
+            if matching.is_open(name) and other not in matching.taken and other not in doubted:
+                matching.pair(name, other, Evidence.WIRING)
+
+    def _unlikeness(self, mine: str, theirs: str) -> bool:
+        return self._mine.wiring.first_step(mine).activation != self._theirs.wiring.first_step(theirs).activation
+
+
+def _connected(candidates: Candidates) -> list[Group]:
+    """Group variables that share a candidate, directly or through others."""
+    claimants = defaultdict(list)
+    for name, others in candidates.items():
+        for other in others:
+            claimants[other].append(name)
+    groups, seen = [], set()
+    for start in candidates:
+        if start not in seen:
+            seen.add(start)
+            mine, theirs = [start], []
+            for name in mine:
+                for other in candidates[name]:
+                    if other in claimants:
+                        theirs.append(other)
+                        fresh = [claimant for claimant in claimants.pop(other) if claimant not in seen]
+                        seen.update(fresh)
+                        mine += fresh
+            groups.append((mine, theirs))
+    return groups

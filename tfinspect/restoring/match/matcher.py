@@ -1,0 +1,25 @@
+"""The order in which evidence counts: the user, chosen names, the wiring, other names and shapes, owners."""
+
+from tfinspect.core.model import Model
+from tfinspect.restoring.hints import Hints
+from tfinspect.restoring.match.by_name import Leftovers, match_chosen_names, match_unchanged, settle_by_order
+from tfinspect.restoring.match.by_wiring import match_by_wiring
+from tfinspect.restoring.match.followers import match_followers
+from tfinspect.restoring.match.state import Evidence, Matching
+
+
+def match(model: Model, saved: Model, hints: Hints) -> Matching:
+    matching = Matching(model, saved)
+    matching.declared_new = hints.new_variables(model)
+    for mine, theirs in hints.pairs(model, saved, matching.declared_new).items():
+        matching.pair(mine, theirs, Evidence.USER)
+    match_chosen_names(matching)
+    match_unchanged(matching)
+    aligned = False
+    if model.wiring is not None and saved.wiring is not None:
+        aligned = match_by_wiring(matching, model.wiring, saved.wiring)
+    Leftovers(matching, aligned).match()
+    if hints.by_order:
+        settle_by_order(matching)
+    match_followers(matching)
+    return matching

@@ -1,0 +1,90 @@
+"""The two wirings, prepared for comparison."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from tfinspect.core.model import Model, Variable
+from tfinspect.core.names import scope_and_leaf, split_counter
+from tfinspect.core.wiring import Wiring
+
+
+class Side:
+    def __init__(self, model: Model, wiring: Wiring) -> None:
+        self.wiring, self.steps, self.variables = wiring, wiring.steps, model.variables
+        self.landmarks: dict[int, frozenset[str]] = {}  # chosen names of inputs and outputs that both sides have
+
+    def variable(self, name: str) -> Variable:
+        """The variable, or a blank for one that the graph uses and the checkpoint lacks."""
+        return self.variables.get(name) or Variable(name, None, "")
+
+    @cached_property
+    def core(self) -> set[int]:
+        """The steps between weights and landmarks. Input pipelines and losses, which often differ, lie outside."""
+        anchors = [*self.wiring.weighted, *self.landmarks]
+        return self.wiring.upstream(anchors) & self.wiring.downstream(anchors)
+
+    def chosen_ends(self) -> dict[str, int]:
+        """The steps before the first weight or after the last, by each name that is theirs alone."""
+        wiring = self.wiring
+        before_weights = wiring.upstream(source for step in wiring.weighted for source in wiring.producers[step])
+        after_weights = wiring.downstream(wiring.weighted)
+        spellings = [
+            (spelling, index, step.op)
+            for index, step in enumerate(self.steps)
+            for name in step.names
+            for spelling in {name, scope_and_leaf(name)[1]}
+        ]
+        families = Counter(_without_counters(spelling) for spelling, _, _ in spellings)
+        return {
+            spelling: index
+            for spelling, index, op in spellings
+            if (index not in before_weights or index not in after_weights)
+            and families[_without_counters(spelling)] == 1
+            and _without_counters(spelling).lower().replace("_", "")
+            not in (op.lower(), "identity", "reshape", "add", "biasadd")
+        }
+
+
+def _without_counters(name: str) -> str:
+    return "/".join(split_counter(part)[0] for part in name.split("/"))
+
+
+def mark_landmarks(mine: Side, theirs: Side) -> None:
+    ends = mine.chosen_ends(), theirs.chosen_ends()
+    for name in ends[0].keys() & ends[1].keys():
+        for side, steps in zip((mine, theirs), ends, strict=True):
+            side.landmarks[steps[name]] = side.landmarks.get(steps[name], frozenset()) | {name}
+
+
+class Union:
+    """The chosen steps of one or two sides and their variables, as the nodes of one graph."""
+
+    def __init__(self, sides: Sequence[Side], steps: Sequence[Iterable[int]]) -> None:
+        self.sides = sides
+        self.nodes: list[tuple[int, int | str]] = []  # the side, and a step's index or a variable's name
+        self.links: list[list[tuple[str, int]]] = []
+        self.number: dict[tuple[int, int | str], int] = {}
+        for which, (side, indices) in enumerate(zip(sides, steps, strict=True)):
+            indices = sorted(indices)
+            for item in (*indices, *side.wiring.uses):
+                self.number[which, item] = len(self.nodes)
+                self.nodes.append((which, item))
+                self.links.append([])
+            for index in indices:
+                node = self.number[which, index]
+                for port, source in (*side.steps[index].inputs, *side.steps[index].weights):
+                    if (other := self.number.get((which, source))) is not None:
+                        self.links[node].append((f"<{port}", other))
+                        self.links[other].append((f">{port}", node))
+
+    def count_mine(self, nodes: Collection[int]) -> int:
+        return sum(not self.nodes[node][0] for node in nodes)
+
+    def variables_in(self, nodes: Iterable[int]) -> tuple[list[str], list[str]]:
+        """The model's and the saved variables among these nodes, in dataflow order."""
+        found: tuple[list[str], list[str]] = ([], [])
+        for which, item in (self.nodes[node] for node in sorted(nodes)):
+            if isinstance(item, str):
+                found[which].append(item)
+        return found

@@ -1,0 +1,86 @@
+"""What is known so far about which variable is which."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from enum import StrEnum
+
+from tfinspect.core import dtypes
+from tfinspect.core.model import Model, Variable
+from tfinspect.core.names import AVERAGE_SUFFIX, Names
+from tfinspect.core.tensors import fits
+
+
+class Evidence(StrEnum):
+    USER = "user"
+    NAME = "name"
+    WIRING = "wiring"
+    SYMMETRY = "symmetry"  # the alternatives give the same model
+    SHAPE = "shape"
+    OWNER = "owner"  # it follows its weight
+
+
+class Matching:
+    """All keys are the model's variable names, and all values the saved model's."""
+
+    def __init__(self, model: Model, saved: Model) -> None:
+        self.model, self.saved = model, saved
+        self.pairs: dict[str, str] = {}
+        self.evidence: dict[str, Evidence] = {}
+        self.reshaped: dict[str, str] = {}
+        self.doubts: dict[str, tuple[str, ...]] = {}
+        self.declared_new: set[str] = set()
+        self.taken: set[str] = set()
+        sides = (model.variables.values(), saved.variables.values())
+        self.names = Names(name for side in sides for each in side for name in (each.name, known_as(each)))
+
+    def pair(self, mine: str, theirs: str, evidence: Evidence) -> None:
+        """Record that these are the same variable, whether or not the values still fit."""
+        fitting = can_hold(self.model.variables[mine], self.saved.variables[theirs])
+        (self.pairs if fitting else self.reshaped)[mine] = theirs
+        self.evidence[mine] = evidence
+        self.taken.add(theirs)
+        self.doubts.pop(mine, None)
+
+    def counterpart(self, mine: str) -> str | None:
+        return self.pairs.get(mine) or self.reshaped.get(mine)
+
+    def is_open(self, mine: str) -> bool:
+        return mine not in self.evidence and mine not in self.declared_new
+
+    def open_variables(self) -> list[Variable]:
+        return [each for each in self.model.variables.values() if each.role.stands_alone and self.is_open(each.name)]
+
+    def free_variables(self) -> list[Variable]:
+        return [
+            each for each in self.saved.variables.values() if each.role.stands_alone and each.name not in self.taken
+        ]
+
+
+def known_as(variable: Variable) -> str:
+    """The name under which a variable is saved or asked for. A `var_list` can make that differ from its own."""
+    if variable.key is None or not variable.role.stands_alone:
+        return variable.name
+    return variable.key.removesuffix(AVERAGE_SUFFIX)
+
+
+def can_hold(mine: Variable, theirs: Variable) -> bool:
+    same_size = mine.reshapes and math.prod(mine.shape or ()) == math.prod(theirs.shape or ())
+    return (same_size or fits(mine.shape, theirs.shape)) and dtypes.convertible(mine.dtype, theirs.dtype)
+
+
+def buckets(
+    mine: Iterable[Variable], theirs: Iterable[Variable], feature: Callable[[Variable], Hashable]
+) -> Iterator[tuple[list[Variable], list[Variable]]]:
+    """Both sides' variables, grouped by a feature. None is no feature."""
+    groups: dict[Hashable, tuple[list[Variable], list[Variable]]] = defaultdict(lambda: ([], []))
+    for side, variables in enumerate((mine, theirs)):
+        for variable in variables:
+            groups[feature(variable)][side].append(variable)
+    return (group for key, group in groups.items() if key is not None and all(group))
+
+
+def unique_pairs(
+    mine: Iterable[Variable], theirs: Iterable[Variable], feature: Callable[[Variable], Hashable]
+) -> list[tuple[Variable, Variable]]:
+    return [(left[0], right[0]) for left, right in buckets(mine, theirs, feature) if len(left) == len(right) == 1]

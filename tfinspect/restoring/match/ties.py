@@ -1,0 +1,104 @@
+"""Tell apart look-alike variables that lie side by side, such as the gates of a cell or the branches of a sum."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+
+from tfinspect.core.names import says_something
+from tfinspect.restoring.match.partition import Partition
+from tfinspect.restoring.match.sides import Side, Union
+from tfinspect.restoring.match.state import Evidence, Matching, known_as
+
+Group = tuple[list[str], list[str]]
+"""Variables of the model, and the saved ones that they might be."""
+
+
+class TieBreaker:
+    """Each group has as many variables on one side as on the other, and only their order is in question."""
+
+    def __init__(self, matching: Matching, mine: Side, theirs: Side, groups: Sequence[Group]) -> None:
+        self._matching, self._mine = matching, mine
+        self._union = Union([mine, theirs], [range(len(mine.steps)), range(len(theirs.steps))])
+        self._group_of = {
+            self._union.number[which, name]: number
+            for number, group in enumerate(groups)
+            for which, names in enumerate(group)
+            for name in names
+        }
+        self._partition = Partition(list(self._colours()), self._union.links, self._may_split_off)
+
+    def settle(self) -> list[Group]:
+        """Pair all that can be told apart or need not be, and return the groups that remain."""
+        union, partition = self._union, self._partition
+        steps = [
+            (node, union.sides[which], item) for node, (which, item) in enumerate(union.nodes) if isinstance(item, int)
+        ]
+        partition.split((node, side.landmarks[index]) for node, side, index in steps if index in side.landmarks)
+        partition.split((node, (side.steps[index].stride, side.steps[index].detail)) for node, side, index in steps)
+        partition.split((node, stem) for node in self._group_of if says_something(stem := self._stem(node)))
+        self._pair_singles(Evidence.WIRING)
+        self._choose_among_equals()
+        self._pair_singles(Evidence.SYMMETRY)
+        return [group for group in self._groups() if len(group[0]) > 1]
+
+    def _colours(self) -> Iterator[Hashable]:
+        for node, (which, item) in enumerate(self._union.nodes):
+            if isinstance(item, int):
+                step = self._union.sides[which].steps[item]
+                yield step.op, step.activation
+            elif node in self._group_of:
+                yield self._group_of[node]
+            else:
+                identity = item if which else self._matching.counterpart(item)
+                yield identity if identity in self._matching.taken else None
+
+    def _may_split_off(self, nodes: list[int]) -> bool:
+        """Steps split off if both sides have them; variables only if both sides have equally many."""
+        mine = self._union.count_mine(nodes)
+        if isinstance(self._union.nodes[nodes[0]][1], int):
+            return 0 < mine < len(nodes)
+        return nodes[0] in self._group_of and 2 * mine == len(nodes)
+
+    def _stem(self, node: int) -> tuple[str, ...]:
+        which, name = self._union.nodes[node]
+        return self._matching.names.stem(known_as(self._union.sides[which].variable(str(name))))
+
+    def _groups(self) -> list[Group]:
+        colours = dict.fromkeys(self._partition.colour[node] for node in self._group_of)
+        return [self._union.variables_in(self._partition.classes[colour]) for colour in colours]
+
+    def _pair_singles(self, evidence: Evidence) -> None:
+        for mine, theirs in self._groups():
+            if len(mine) == 1 and self._matching.is_open(mine[0]):
+                self._matching.pair(mine[0], theirs[0], evidence)
+
+    def _choose_among_equals(self) -> None:
+        """Where the model computes the same whichever way round they go, keep the stock choice if there is one."""
+        number, partition = self._union.number, self._partition
+        by_key = {variable.key: name for name, variable in self._matching.saved.variables.items()}
+        equal = [
+            mine for mine, _ in self._groups() if len(mine) > 1 and len({self._symmetry[name] for name in mine}) == 1
+        ]
+        for keep_stock in (True, False):
+            for name in (name for names in equal for name in names):
+                node = number[0, name]
+                classmates = partition.classmates(node)
+                stock = number.get((1, by_key.get(self._mine.variable(name).key, "")))
+                if len(classmates) > 2 and (stock in classmates or not keep_stock):
+                    other = stock if stock in classmates else min(n for n in classmates if self._union.nodes[n][0])
+                    partition.split([(node, 0), (other, 0)])
+
+    @cached_property
+    def _symmetry(self) -> dict[str, int]:
+        """Variables get the same colour if exchanging them leaves every output the same function of every input."""
+        side = self._mine
+        alone = Union([side], [range(len(side.steps))])
+        colours: list[Hashable] = []
+        for _, item in alone.nodes:
+            if isinstance(item, str):
+                colours.append(self._group_of.get(self._union.number[0, item], item))
+            else:
+                step = side.steps[item]
+                is_end = not side.wiring.consumers[item] or not (step.inputs or step.weights)
+                colours.append((step.op, step.activation, step.detail, item if is_end else None))
+        colour = Partition(colours, alone.links).colour
+        return {name: colour[alone.number[0, name]] for name in side.wiring.uses}

@@ -1,0 +1,119 @@
+"""Decide what every variable gets, or refuse. Targets then write or assign it."""
+
+from typing import TYPE_CHECKING
+
+from tfinspect.core import dtypes
+from tfinspect.core.errors import DamageError, RefusedError
+from tfinspect.core.model import Role, Variable
+from tfinspect.core.tensors import Array, box_index, fits
+from tfinspect.core.words import count, some
+from tfinspect.restoring.diagnosis import Diagnosis
+from tfinspect.restoring.reporting import settling_advice
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from tfinspect.core.tensors import Box
+
+
+class Repair:
+    def __init__(self, diagnosis: Diagnosis, drop_optimizer: bool, salvage: bool, rounding: bool) -> None:
+        self.diagnosis, self.model, self.store = diagnosis, diagnosis.model, diagnosis.saved.store
+        self.variables = diagnosis.variables
+        self.inputs = (*self.store.files, diagnosis.saved.model.origin, *diagnosis.target.files)
+        self.notes: list[str] = []
+        self._rounding = rounding
+        wanted = {each.name for each in self.variables if not (drop_optimizer and each.role.is_optimizer_state)}
+        if doubtful := [
+            each.name for each in self.variables if each.name in wanted and each.name in diagnosis.matching.doubts
+        ]:
+            raise RefusedError(
+                f"The evidence fits more than one answer for {some(doubtful)}. {settling_advice(diagnosis)}"
+            )
+        self.sources = {name: source for name, source in diagnosis.sources.items() if name in wanted}
+        """The saved variable that each variable gets. The others start afresh."""
+        if salvage:
+            self._drop_damaged()
+        self._require_a_weight()
+        for variable in self.variables:
+            if (
+                variable.role == Role.AVERAGE
+                and variable.name not in self.sources
+                and variable.owners[0] in self.sources
+            ):
+                self.sources[variable.name] = self.sources[variable.owners[0]]
+        self.fresh = [each for each in self.variables if each.name not in self.sources]
+
+    def _drop_damaged(self) -> None:
+        damaged = {key for damage in self.diagnosis.damage for key in damage.keys}
+        lost = {name for name, source in self.sources.items() if not damaged.isdisjoint(source.stored_keys)}
+        if lost:
+            self.notes.append(f"{count(len(lost), 'variable')} lost to damage: {some(sorted(lost))}.")
+        # Slots that were accumulated for lost values mean nothing for fresh ones.
+        lost |= {each.name for each in self.variables if each.role == Role.SLOT and lost.intersection(each.owners)}
+        self.sources = {name: source for name, source in self.sources.items() if name not in lost}
+
+    def _require_a_weight(self) -> None:
+        weights = [each for each in self.variables if each.role == Role.WEIGHT] or self.variables
+        if not any(each.name in self.sources for each in weights):
+            raise RefusedError(
+                f"No weight of {self.model.origin} can be filled from {self.store.path}, so a repair would only be a "
+                "fresh model. Check both paths, or place the weights with --map VARIABLE=KEY."
+            )
+
+    def require_intact(self) -> None:
+        needed = {key for source in self.sources.values() for key in source.stored_keys}
+        for damage in self.diagnosis.damage:
+            if not needed.isdisjoint(damage.keys):
+                raise DamageError(damage.message)
+
+    def stored_as_is(self, variable: Variable) -> str | None:
+        """The key whose bytes are the variable's values, if they can be streamed unchanged."""
+        source = self.sources.get(variable.name)
+        if (
+            source
+            and source.dtype == variable.dtype
+            and dtypes.itemsize(source.dtype)
+            and fits(variable.shape, source.shape)
+        ):
+            return source.key
+        return None
+
+    def value(self, variable: Variable) -> Array:
+        source = self.sources[variable.name]
+        if source.key is not None:
+            value = self.store[source.key]
+        else:
+            value = assemble(source, ((part.box, self.store[part.key or part.name]) for part in source.parts))
+        if not fits(variable.shape, value.shape):
+            value = value.reshape(variable.shape)
+        return value if source.dtype == variable.dtype else self._cast(value, source, variable)
+
+    def _cast(self, value: Array, source: Variable, variable: Variable) -> Array:
+        import numpy as np
+
+        with np.errstate(all="ignore"):
+            cast = value.astype(dtypes.to_numpy(variable.dtype))
+            exact = ((cast.astype(value.dtype) == value) & ((cast < 0) == (value < 0))) | (
+                (cast != cast) & (value != value)
+            )
+            roundable = dtypes.is_float(variable.dtype) and bool((np.isfinite(cast) == np.isfinite(value)).all())
+        if not exact.all() and not (roundable and self._rounding):
+            remedy = (
+                "Pass --round to accept that."
+                if roundable
+                else f"Make {variable.name} {source.dtype}, or declare it with --new."
+            )
+            raise RefusedError(
+                f"Casting {source.name} from {source.dtype} to {variable.dtype} would change its values. {remedy}"
+            )
+        return cast
+
+
+def assemble(variable: Variable, pieces: "Iterable[tuple[Box, Array]]") -> Array:
+    import numpy as np
+
+    value = np.zeros(variable.shape or (), dtypes.to_numpy(variable.dtype))
+    for box, piece in pieces:
+        value[box_index(box)] = piece
+    return value

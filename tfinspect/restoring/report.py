@@ -1,0 +1,107 @@
+"""The result of a check: plain, frozen data that every view is drawn from."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from tfinspect.core.model import Role
+from tfinspect.core.tensors import Shape
+
+
+class Verdict(StrEnum):
+    FAILS = "fails"  # the stock loader raises
+    WRONG = "wrong"  # it raises nothing, and the model is not the saved one
+    UNSURE = "unsure"  # it raises nothing, and the files cannot show whether the result is right
+    RIGHT = "right"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    MOVED = "moved"
+    RESHAPED = "reshaped"
+    NEW = "new"
+    AMBIGUOUS = "ambiguous"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One variable of the model."""
+
+    name: str
+    status: Status
+    loads: str | None  # the key that the stock loader reads into it
+    source: str | None  # the key that belongs in it
+    candidates: tuple[str, ...]  # if ambiguous, the keys that might
+    role: Role
+    shape: Shape | None
+    dtype: str
+    about: str  # what it is: `kernel of the 2nd Conv2D`
+    evidence: str | None  # what settled its source
+    counterpart: str | None  # its source or, if reshaped, the key that no longer fits
+    saved_shape: Shape | None  # of the counterpart
+    declared_new: bool
+
+    @property
+    def misloaded(self) -> bool:
+        """Whether the stock loader is certain to leave it without the right values."""
+        if self.loads is not None:
+            return self.loads != self.source and self.loads not in self.candidates
+        return self.role == Role.WEIGHT and not self.declared_new
+
+
+class Finding(NamedTuple):
+    kind: str
+    text: str
+
+
+class Failure(NamedTuple):
+    """One reason for the stock loader to raise."""
+
+    error: str
+    text: str
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    verdict: Verdict
+    outcome: str  # what the stock loader does, in a sentence
+    causes: tuple[Finding, ...]  # the most telling first
+    variables: tuple[Row, ...]  # weights in dataflow order, then the rest
+    unused: tuple[str, ...]  # keys that belong in no variable
+    failures: tuple[Failure, ...]
+    notes: tuple[str, ...]
+    advice: str  # what to do next
+    command: str | None  # the repair, ready to run
+    checkpoint: str
+    model: str
+    saved_graph: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        from tfinspect.render.data import as_data
+
+        return dict(as_data(self))
+
+    def __str__(self) -> str:
+        from tfinspect.render.report import report_page
+
+        return report_page(self).text()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from tfinspect.render.report import report_page
+
+        return report_page(self).html()
+
+
+@dataclass(frozen=True)
+class Repaired:
+    """What `fix` wrote."""
+
+    path: str  # what the model's loader takes
+    files: tuple[str, ...]
+    kept: tuple[str, ...]  # variables that the stock loader would have got right
+    moved: tuple[str, ...]
+    fresh: tuple[str, ...]  # variables that start from their initial values
+    notes: tuple[str, ...]
+    report: Report  # the check of the original checkpoint

@@ -1,0 +1,43 @@
+"""What every kind of model provides: its description, its stock loader's behaviour, and ways to fill it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tfinspect.core.errors import UsageError
+from tfinspect.core.model import Model, Saved
+from tfinspect.restoring.report import Failure
+
+if TYPE_CHECKING:
+    from tfinspect.restoring.repair import Repair
+
+
+@dataclass
+class Prediction:
+    loads: dict[str, str] = field(default_factory=dict)  # for each variable, or part of one, the key read into it
+    failures: list[Failure] = field(default_factory=list)
+    also_read: list[str] = field(default_factory=list)  # keys that go to something other than a variable
+
+
+class Target(ABC):
+    model: Model
+    loader: str
+    """The stock call, as users write it."""
+    argument: str | None = None
+    """How to name this model on the command line, unless it is a live object."""
+    files: tuple[str, ...] = ()
+
+    @abstractmethod
+    def predict(self, saved: Saved) -> Prediction:
+        """What the stock loader does with this checkpoint, supposing that its data is intact."""
+
+    @abstractmethod
+    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+        """Write what the stock loader restores correctly. Returns the path that it takes, and the files."""
+
+    def assign(self, repair: "Repair") -> None:
+        """Set the live model's variables: all of them or, on an error, none."""
+        raise UsageError(f"{self.model.origin} is not a live model. Pass a session, or write a checkpoint with fix().")
+
+    def default_output(self) -> str:
+        return "repaired/model.ckpt"
