@@ -7,8 +7,9 @@ import zlib
 import numpy as np
 import tensorflow as tf
 
+from tests.generator.specs import INPUTS
+
 v1 = tf.compat.v1
-INPUTS = 6
 OPTIMIZER_ARGUMENTS = {"Momentum": (0.01, 0.9)}
 
 

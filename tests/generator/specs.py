@@ -9,6 +9,7 @@ EDITS = (
     "reorder_variables reorder_layers rename rescope insert insert_alike remove new_head dropout optimizer inference "
     "built_twice activation monitored longer"
 ).split()
+INPUTS = 6
 STRUCTURAL = {"insert", "insert_alike", "remove", "new_head", "activation", "longer"}
 SAME_WIDTH = {"dense", "conv", "norm", "residual", "attention", "feed_forward", "tied", "concat", "sum", "gated", "mix"}
 
@@ -66,7 +67,7 @@ def draw_model(family, rng):
             for kind in rng.choices(["concat", "sum", "gated", "mix"], k=rng.randint(1, 3))
         ],
     }[family]
-    first = [("widen", width, activation, "")] if family in ("mlp", "branches") else []
+    first = [("dense" if width == INPUTS else "widen", width, activation, "")] if family in ("mlp", "branches") else []
     head = (rng.choice(["head", "head", "two_heads"]), 3, "linear", "")
     rows = [*first, *body, *several("dense", 0, 2), head]
     return Spec(
@@ -148,7 +149,7 @@ class Pair:
 
 
 def draw_pair(seed, families=FAMILIES, edits=EDITS, draw=draw_model):
-    """One to three edits. Those whose simplest reading is another edit, such as a layer replaced by its like, are redrawn."""
+    """One to three edits. Those that read more simply as another edit, as a replaced layer does, are redrawn."""
     rng = random.Random(seed)
     family = families[seed % len(families)]
     while True:

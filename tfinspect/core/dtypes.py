@@ -83,8 +83,6 @@ def to_numpy(name: str) -> np.dtype[Any]:
     if not itemsize(name):
         return np.dtype(object)
     name = name.removeprefix("q")
-    if hasattr(np, name):
-        return np.dtype(name)
-    import ml_dtypes
-
-    return np.dtype(getattr(ml_dtypes, name))
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401  (teaches numpy bfloat16 and the other narrow types)
+    return np.dtype(name)

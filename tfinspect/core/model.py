@@ -1,10 +1,11 @@
 """The description that both sides of a restore are reduced to, whatever their format."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from tfinspect.core.tensors import Box, Shape, TensorStore
+from tfinspect.core.tensors import Box, Shape, TensorStore, box_shape
 from tfinspect.core.wiring import Wiring
 
 
@@ -59,6 +60,11 @@ class Variable(NamedTuple):
     parts: tuple[Part, ...] = ()
 
     @property
+    def pieces(self) -> Sequence[tuple[str, Shape | None]]:
+        """The name and shape of each part, or its own."""
+        return [(part.name, box_shape(part.box)) for part in self.parts] if self.parts else [(self.name, self.shape)]
+
+    @property
     def stored_keys(self) -> list[str]:
         return [self.key] if self.key is not None else [part.key for part in self.parts if part.key is not None]
 
@@ -70,6 +76,24 @@ class Model:
     origin: str
     variables: dict[str, Variable]
     wiring: Wiring | None = None
+
+    def trained_in(self, trained: Collection[str]) -> "Model":
+        """Mark as idle the weights that have nothing to do with these, such as a first copy that was never used."""
+        wiring = self.wiring
+        if wiring is None or not trained:
+            return self
+        training = wiring.upstream(wiring.downstream(step for name in trained for step, _ in wiring.uses.get(name, ())))
+        idle = {
+            name: variable._replace(idle=True)
+            for name, variable in self.variables.items()
+            if variable.role == Role.WEIGHT and name not in trained
+            if (
+                training.isdisjoint(step for step, _ in wiring.uses[name])
+                if name in wiring.uses
+                else variable.trainable
+            )
+        }
+        return replace(self, variables=self.variables | idle)
 
     def describe(self, variable: Variable) -> str:
         """What a variable is, in a few words; nothing for a weight whose place is unknown."""

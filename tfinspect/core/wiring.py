@@ -86,6 +86,17 @@ class Wiring:
     def downstream(self, start: Iterable[int], hops: int | None = None) -> set[int]:
         return reachable(start, self.consumers, hops)
 
+    @cached_property
+    def pieces(self) -> dict[int, tuple[int, int]]:
+        """For each weighted step, the connected piece that it is in: its first such step, and how many it has."""
+        neighbours = [before + after for before, after in zip(self.producers, self.consumers, strict=True)]
+        pieces: dict[int, tuple[int, int]] = {}
+        for first in self.weighted:
+            if first not in pieces:
+                layers = [index for index in reachable([first], neighbours) if self.steps[index].weights]
+                pieces.update(dict.fromkeys(layers, (first, len(layers))))
+        return pieces
+
     def first_step(self, variable: str) -> Step:
         return self.steps[self.uses[variable][0][0]]
 

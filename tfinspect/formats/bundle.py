@@ -102,7 +102,7 @@ class Bundle(TensorStore):
         hit: dict[int, dict[str, None]] = defaultdict(dict)
         for key in self.infos if short else ():
             for entry in self._entries(key):
-                size = short.get(entry.shard_id, math.inf)
+                size = short.get(entry.shard_id, entry.offset + entry.size)
                 if size is None or (entry.size and entry.offset + entry.size > size):
                     hit[entry.shard_id][key] = None
         return [
@@ -159,7 +159,7 @@ class Bundle(TensorStore):
                 raise FormatError("its size does not agree with its shape")
             if math.prod(length or 1 for length in shape) >= 1 << 58:
                 raise FormatError("its shape is impossible")
-        path = self._shards[entry.shard_id]
+        path: str = self._shards[entry.shard_id]
         size = storage.size(path)
         if size is None or (entry.size and size < entry.offset + entry.size):
             raise DamageError(f"Cannot read {key}. {self._shortfall(entry.shard_id)}")

@@ -58,6 +58,7 @@ def forward_results(graph: FlatGraph, backward: set[int]) -> list[int]:
                 clutter.add(source)
                 queue.append(source)
     clutter |= backward
+    clutter.update(node for node in graph.output_number if clutter.issuperset(graph.consumers[node]))
     return [
         node for node, consumers in enumerate(graph.consumers) if node not in clutter and clutter.issuperset(consumers)
     ]

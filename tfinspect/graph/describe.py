@@ -11,7 +11,6 @@ from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.partitions import Pieces, join_pieces
 from tfinspect.core.roles import assign_roles
 from tfinspect.core.tensors import Box, Shape
-from tfinspect.core.wiring import Wiring
 from tfinspect.formats import slices
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.formats.protos import Message, declared_shape
@@ -53,9 +52,7 @@ class Graph:
         for name in wiring.uses:
             if variables[name].role == Role.SLOT:  # only named like one
                 variables[name] = variables[name]._replace(role=Role.WEIGHT, owners=(), slot="")
-        for name in _idle(variables, wiring, trained):
-            variables[name] = variables[name]._replace(idle=True)
-        return Model(self.path, variables, wiring)
+        return Model(self.path, variables, wiring).trained_in(trained)
 
     @cached_property
     def initializers(self) -> dict[str, int]:
@@ -157,17 +154,3 @@ class Graph:
         for name, owners in served.items():
             variables[name] = variables[name]._replace(owners=tuple(owners))
         return trained | {owner for each in variables.values() if each.role == Role.SLOT for owner in each.owners}
-
-
-def _idle(variables: dict[str, Variable], wiring: Wiring, trained: set[str]) -> list[str]:
-    """The weights that have nothing to do with training, such as the first copy of a model that was built twice."""
-    if not trained:
-        return []
-    training = wiring.upstream(wiring.downstream(step for name in trained for step, _ in wiring.uses.get(name, ())))
-    return [
-        name
-        for name, variable in variables.items()
-        if variable.role == Role.WEIGHT
-        and name not in trained
-        and (all(step not in training for step, _ in wiring.uses[name]) if name in wiring.uses else variable.trainable)
-    ]

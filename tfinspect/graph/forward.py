@@ -75,6 +75,8 @@ class _Tracer:
             return Static(0, (("", self._variables[node]),)) if node in self._variables else _UNKNOWN
         if op in ops.SHAPE_ONLY or op in ops.RANDOM or ops.is_bookkeeping(op):
             return Static(hash(op))
+        if op == ops.OUTPUT and inputs[0] in self._simple.norm_operands:
+            return _UNKNOWN  # a batch's statistics
         if op == ops.OUTPUT:
             op += str(self._graph.output_number[node])
         sources = self._simple.norm_operands.get(node, inputs[:1] if op == ops.LOOP else inputs)

@@ -9,94 +9,16 @@ from tfinspect.formats.protos import Message
 from tfinspect.graph import ops
 from tfinspect.graph.describe import Graph
 
-HARMLESS = (
-    ops.RANDOM
-    | ops.REDUCTIONS
-    | frozenset(
-        [
-            "Abs",
-            "Add",
-            "AddN",
-            "AddV2",
-            "BroadcastTo",
-            "Cast",
-            "Ceil",
-            "ClipByValue",
-            "Complex",
-            "Concat",
-            "ConcatV2",
-            "Const",
-            "Cos",
-            "Diag",
-            "DiagPart",
-            "Div",
-            "Equal",
-            "Exp",
-            "ExpandDims",
-            "Fill",
-            "Floor",
-            "FloorDiv",
-            "FloorMod",
-            "Gather",
-            "GatherV2",
-            "Greater",
-            "GreaterEqual",
-            "Less",
-            "LessEqual",
-            "LinSpace",
-            "Log",
-            "MatMul",
-            "MatrixBandPart",
-            "MatrixDiag",
-            "MatrixDiagPart",
-            "MatrixDiagPartV3",
-            "MatrixDiagV3",
-            "MatrixSetDiag",
-            "MatrixSetDiagV3",
-            "Maximum",
-            "Minimum",
-            "Mul",
-            "Neg",
-            "OneHot",
-            "OnesLike",
-            "Pack",
-            "Pad",
-            "Pow",
-            "Qr",
-            "Range",
-            "Rank",
-            "RealDiv",
-            "Reciprocal",
-            "Reshape",
-            "Round",
-            "Rsqrt",
-            "Select",
-            "SelectV2",
-            "Shape",
-            "Sigmoid",
-            "Sign",
-            "Sin",
-            "Size",
-            "Slice",
-            "Split",
-            "SplitV",
-            "Sqrt",
-            "Square",
-            "Squeeze",
-            "StatelessRandomGetAlg",
-            "StatelessRandomGetKeyCounter",
-            "StatelessRandomGetKeyCounterAlg",
-            "StridedSlice",
-            "Sub",
-            "Svd",
-            "Tanh",
-            "Tile",
-            "Transpose",
-            "Unpack",
-            "ZerosLike",
-        ]
-    )
-)
+_MAX_NESTING = 8
+_ARITHMETIC = """
+    Abs Add AddN AddV2 BroadcastTo Cast Ceil ClipByValue Complex Concat ConcatV2 Const Cos Diag DiagPart Div Equal Exp
+    ExpandDims Fill Floor FloorDiv FloorMod Gather GatherV2 Greater GreaterEqual Less LessEqual LinSpace Log MatMul
+    MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiag MatrixSetDiagV3 Maximum Minimum
+    Mul Neg OneHot OnesLike Pack Pad Pow Qr Range Rank RealDiv Reciprocal Reshape Round Rsqrt Select SelectV2 Shape
+    Sigmoid Sign Sin Size Slice Split SplitV Sqrt Square Squeeze StatelessRandomGetAlg StatelessRandomGetKeyCounter
+    StatelessRandomGetKeyCounterAlg StridedSlice Sub Svd Tanh Tile Transpose Unpack ZerosLike
+"""
+HARMLESS = ops.RANDOM | ops.REDUCTIONS | frozenset(_ARITHMETIC.split())
 
 
 def initial_node(graph: Graph, name: str) -> int:
@@ -104,13 +26,14 @@ def initial_node(graph: Graph, name: str) -> int:
     return _computed_by(graph, graph.variable_nodes[name], name)
 
 
-def _computed_by(graph: Graph, node: int, wanted: str) -> int:
+def _computed_by(graph: Graph, node: int, wanted: str, depth: int = 0) -> int:
     flat = graph.flat
     for _ in range(2 * len(graph.variable_nodes) + 1):
         node = flat.origin(node, ops.COPIES)
-        if flat.ops[node] in ("Merge", "RefMerge"):  # `initialized_value()`: the variable, or else its initial value
-            either = [flat.origin(source, ops.COPIES) for source in flat.inputs[node]]
-            node = next((source for source in either if flat.ops[source] in ops.VARIABLES), node)
+        if flat.ops[node] in ("Merge", "RefMerge") and depth < _MAX_NESTING:
+            # `initialized_value()` chooses between a variable and its initial value, which are the same here.
+            either = {_computed_by(graph, source, wanted, depth + 1) for source in flat.inputs[node][:2]}
+            node = either.pop() if len(either) == 1 else node
         if flat.ops[node] in ops.ASSIGNS and len(flat.inputs[node]) == 2:
             node = flat.inputs[node][1]
         elif flat.ops[node] in ops.VARIABLES and flat.names[node] in graph.initializers:

@@ -6,7 +6,7 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tfinspect.core.errors import Error, InputError
@@ -30,7 +30,7 @@ def built_target(path: str, function: str) -> Target:
     return live_target(built if isinstance(built, tf.Graph) else getattr(built, "graph", graph), origin)
 
 
-def _find(namespace: dict[str, Any], path: str, function: str) -> Callable[[], Any]:
+def _find(namespace: dict[str, Any], path: str, function: str) -> Any:
     first, *rest = function.split(".")
     found = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, namespace.get(first))
     if not callable(found):

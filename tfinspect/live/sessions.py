@@ -6,7 +6,7 @@ from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
 from tfinspect.core.errors import RefusedError, UsageError
 from tfinspect.core.model import Variable
-from tfinspect.core.tensors import Array, box_index, box_shape, fits
+from tfinspect.core.tensors import Array, box_index, fits
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.graph.describe import Graph
 from tfinspect.live.imports import tensorflow
@@ -65,9 +65,7 @@ class SessionTarget(SaverTarget):
         """A new weight keeps any values of the right shape that it has, which may come from another checkpoint."""
         live = {each.op.name: each for each in self._live.get_collection("variables")}
         needing = []
-        for name, shape in [(part.name, box_shape(part.box)) for part in variable.parts] or [
-            (variable.name, variable.shape)
-        ]:
+        for name, shape in variable.pieces:
             try:
                 keeps = (
                     variable.role.stands_alone

@@ -28,7 +28,7 @@ def _restoring(repair: Repair) -> Iterator[str]:
     yield "# Run this after building the model, with its session as `session`."
     yield "variables = {variable.op.name: variable for variable in tf.compat.v1.global_variables()}"
     if repair.fresh:
-        names = [name for each in repair.fresh for name in [part.name for part in each.parts] or [each.name]]
+        names = [name for each in repair.fresh for name, _ in each.pieces]
         yield "fresh = ["
         yield from (f"    {name!a}," for name in names)
         yield "]"

@@ -59,7 +59,7 @@ def fix(
     except DamageError as error:
         raise _refusal(error) from error
     report = make_report(repair.diagnosis)
-    fresh = {name for each in repair.fresh for name in (each.name, *(part.name for part in each.parts))}
+    fresh = {name for each in repair.fresh for name, _ in each.pieces}
     filled = [row for row in report.variables if row.name not in fresh]
     return Repaired(
         path=path,

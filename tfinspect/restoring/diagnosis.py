@@ -7,10 +7,11 @@ from tfinspect.core.errors import InputError
 from tfinspect.core.model import Role, Saved, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX
 from tfinspect.core.partitions import join_named_parts
-from tfinspect.core.tensors import Damage, Shape, box_shape
+from tfinspect.core.tensors import Damage, Shape
 from tfinspect.restoring.hints import Hints
 from tfinspect.restoring.match.matcher import match
 from tfinspect.restoring.report import Failure, Row, Status, Verdict
+from tfinspect.restoring.saved import with_training_record
 from tfinspect.restoring.targets.base import Target
 
 MAX_CANDIDATES = 100
@@ -28,6 +29,8 @@ class Diagnosis:
         self.saved = replace(saved, model=join_named_parts(saved.model, self.model))
         self.target, self.hints, self.wants_averages, self._verify = target, hints, averages, verify
         self.matching = match(self.model, self.saved.model, hints)
+        if self.matching.doubts and (informed := with_training_record(self.saved)) is not None:
+            self.saved, self.matching = informed, match(self.model, informed.model, hints)
         self.saved_averages = {
             each.owners[0]: each for each in reversed(self.saved.model.variables.values()) if each.role == Role.AVERAGE
         }
@@ -51,12 +54,7 @@ class Diagnosis:
 
     @cached_property
     def rows(self) -> tuple[Row, ...]:
-        return tuple(
-            self._row(variable, name, shape)
-            for variable in self.variables
-            for name, shape in [(part.name, box_shape(part.box)) for part in variable.parts]
-            or [(variable.name, variable.shape)]
-        )
+        return tuple(self._row(each, name, shape) for each in self.variables for name, shape in each.pieces)
 
     def _row(self, variable: Variable, name: str, shape: Shape | None) -> Row:
         matching, saved = self.matching, self.saved.model.variables

@@ -7,7 +7,7 @@ import numpy as np
 from tfinspect.core import dtypes
 from tfinspect.core.errors import FormatError
 from tfinspect.core.model import Variable
-from tfinspect.core.tensors import Array, box_shape, fits
+from tfinspect.core.tensors import Array, fits
 from tfinspect.formats.sniff import blaming
 from tfinspect.formats.tensor_proto import constant_value
 from tfinspect.graph import ops
@@ -18,8 +18,7 @@ from tfinspect.restoring.repair import assemble
 
 
 def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Array]":
-    declared = {each.name: (each.shape, each.dtype) for each in variables if not each.parts}
-    declared |= {part.name: (box_shape(part.box), each.dtype) for each in variables for part in each.parts}
+    declared = {name: (shape, each.dtype) for each in variables for name, shape in each.pieces}
     with blaming(graph.path):
         values = {
             name: value for name in declared if (value := _constant(graph.flat, initial_node(graph, name))) is not None

@@ -69,6 +69,8 @@ def settling_advice(diagnosis: Diagnosis) -> str:
             "Name the graph that wrote the checkpoint with --saved-graph FILE, pass --by-order if you know that the "
             f"order of creation is unchanged, or place variables yourself, as in --map {rule}."
         )
+    if len(row.candidates) > 1:
+        return f"Place a variable yourself, as in --map {rule}. One answer often settles the rest."
     return (
         f"Declare what you added, as in --new {name}, or place a variable, as in --map {rule}. One answer often "
         "settles the rest."

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import InputError
-from tfinspect.core.model import Model, Saved, Variable
+from tfinspect.core.errors import DamageError, InputError
+from tfinspect.core.model import Model, Role, Saved, Variable
 from tfinspect.core.names import natural_order
 from tfinspect.core.roles import assign_roles
 from tfinspect.core.tensors import TensorStore, fits
@@ -31,6 +32,23 @@ def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | Non
     found = _graph_at_hand(store, notes)
     model = _combine(found, stored) if found else Model(store.path, stored)
     return Saved(store, model, tuple(notes))
+
+
+def with_training_record(saved: Saved) -> Saved | None:
+    """Tell two whole copies of a model apart by their optimizers' slots: those of one that never ran are all alike.
+
+    Returns None if there is only one copy, in which case no values are read.
+    """
+    model = saved.model
+    if model.wiring is None or len(set(model.wiring.pieces.values())) < 2:
+        return None
+    slots = [each for each in model.variables.values() if each.role == Role.SLOT and each.owners and each.key]
+    try:
+        values = ((each.owners[0], saved.store[each.key or ""]) for each in slots)
+        trained = {owner for owner, value in values if value.size and (value != value.flat[0]).any()}
+    except DamageError:
+        return None
+    return replace(saved, model=model.trained_in(trained))
 
 
 def _describe(file: graphs.GraphFile) -> "Graph":

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfinspect.core.tensors import Array
 from tfinspect.core.wiring import ANY_PORT, KERNEL
+from tfinspect.restoring.match.blocks import Blocks, closing_activation, enclosing_blocks, preceding_blocks
 from tfinspect.restoring.match.sides import Side
 
 MAX_CELLS = 25_000_000
@@ -19,11 +20,10 @@ MAX_CELLS = 25_000_000
 # A layer that changed its activation is worth half of one that did not. So "two layers changed" ties with "one was
 # removed and one added", as it should. Anything worth more than MARGIN can decide a match.
 SAME_LAYER, SAME_SHAPE, RESHAPED = 10, 5, 3
-SAME_OP = SAME_BLOCK = SAME_STANDING = 3
+SAME_OP = SAME_BLOCK = OTHER_STANDING = 3
 LANDMARK, TOLD = 10, 30
 MARGIN = 2
 _HOPS_BEYOND_CORE = 6
-_MAX_BLOCK = 200
 
 
 class Pin(NamedTuple):
@@ -31,6 +31,14 @@ class Pin(NamedTuple):
 
     identity: str  # the same on both sides
     told: bool  # by the user or a chosen name, which outranks the wiring
+
+
+class Link(NamedTuple):
+    """Two weighted steps that are candidates for each other."""
+
+    mine: int
+    theirs: int
+    optional: bool  # leaving mine unmatched aligns about as well
 
 
 class _Item(NamedTuple):
@@ -43,6 +51,8 @@ class _Item(NamedTuple):
     rank: int = 0
     kernel: bool = False
     idle: bool = False
+    shared: bool = False  # its weight is used elsewhere too
+    nested: bool = False  # it lies inside a block
     pin: str | None = None
     told: bool = False
     inner_block: Hashable = None
@@ -58,7 +68,7 @@ class _Paths:
         self.step_of: dict[int, int] = {}
         wiring = side.wiring
         kept = wiring.upstream(side.core, _HOPS_BEYOND_CORE) | wiring.downstream(side.core, _HOPS_BEYOND_CORE)
-        blocks = _blocks(side)
+        blocks = enclosing_blocks(side)
         result: dict[int, int] = {}
         for index in sorted(kept):
             step = side.steps[index]
@@ -69,7 +79,7 @@ class _Paths:
                 for port, source in step.inputs
                 if source in result
             ]
-            result[index] = self._add(_item(side, index, pins, blocks.get(index, [])), sources or [0])
+            result[index] = self._add(_item(side, index, pins, blocks), sources or [0])
             if step.weights:
                 self.step_of[result[index]] = index
             for name in sorted(side.landmarks.get(index, ()), key=len)[:1]:
@@ -91,74 +101,48 @@ class _Paths:
         return after
 
 
-def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: list[int]) -> _Item:
+def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: Blocks) -> _Item:
     step = side.steps[index]
-    finish = (step.activation, step.stride)
     if not step.weights:
-        return _Item((step.op, index in side.core), finish=finish)
+        return _Item((step.op, index in side.core), finish=(step.activation, step.stride))
+    around = blocks.get(index) or preceding_blocks(side, index, blocks)
     main = side.variable(step.weights[0][1])
     pin = next((pins[name] for _, name in step.weights if name in pins), None)
     return _Item(
         step.op,
-        finish=finish,
+        finish=(closing_activation(side, index, blocks), step.stride),
         shape=main.shape or (),
         rank=len(main.shape or ()),
         kernel=step.weights[0][0] == KERNEL,
         idle=main.idle,
+        shared=len(side.wiring.uses[main.name]) > 1,
+        nested=index in blocks,
         pin=pin.identity if pin else None,
         told=bool(pin and pin.told),
-        inner_block=blocks[0] if blocks else None,
-        outer_block=blocks[-1] if blocks else None,
+        inner_block=around[0] if around else None,
+        outer_block=around[-1] if around else None,
     )
 
 
-def _blocks(side: Side) -> dict[int, list[int]]:
-    """For each step, a hash of every fork-to-join block around it, innermost first.
-
-    A path cannot see that it left a residual block in the middle; this can.
-    """
-    wiring = side.wiring
-    inside = wiring.downstream(wiring.weighted)
-    inside.update(source for step in wiring.weighted for source in wiring.producers[step])
-    dominator: dict[int, int] = {}
-    blocks: dict[int, list[int]] = {}
-    for index in sorted(inside):
-        sources = {source for source in wiring.producers[index] if source in dominator}
-        joins = len(sources) > 1
-        while len(sources) > 1:
-            latest = max(sources)
-            sources = sources - {latest} | {dominator[latest]}
-        fork = dominator[index] = sources.pop() if sources else -1
-        members = [index] if joins else []
-        for member in members:
-            if len(members) > _MAX_BLOCK:
-                break
-            members += {s for s in wiring.producers[member] if fork < s < member and s in inside and s not in members}
-        else:
-            steps = [side.steps[member] for member in members]
-            labels = [(s.op, s.activation, [side.variable(name).shape for _, name in s.weights[:1]]) for s in steps]
-            digest = hash(tuple(sorted(map(repr, labels))))
-            for member in members:
-                blocks.setdefault(member, []).append(digest)
-    return blocks
-
-
-def align(
-    mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapping[str, Pin]
-) -> list[tuple[int, int]] | None:
-    """The pairs of weighted steps that are candidates for each other; None if the graphs are past the size limit."""
+def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapping[str, Pin]) -> list[Link] | None:
+    """None if the graphs are past the size limit."""
     rows, columns = _Paths(mine, my_pins), _Paths(theirs, their_pins)
     if len(rows.items) * len(columns.items) > MAX_CELLS:
         return None
     score = _scores(rows.items, columns.items)
     after = _best_alignments(score[::-1, ::-1], rows.reversed(), columns.reversed())[1][::-1, ::-1]
     through, paired = _best_alignments(score, rows.before, columns.before)
+    skipping = {row: int((through[rows.before[row]].max(axis=0) + after[row]).max()) for row in rows.step_of}
     through += after
     paired += after
-    paired += score + MARGIN
-    good = (score > 0) & (paired >= through.max(axis=1)[:, None]) & (paired >= through.max(axis=0))
-    found = zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
-    return [(rows.step_of[row], columns.step_of[column]) for row, column in found if row in rows.step_of]
+    paired += score
+    row_best, column_best = through.max(axis=1), through.max(axis=0)
+    good = (score > 0) & (paired >= row_best[:, None] - MARGIN) & (paired >= column_best - MARGIN)
+    return [
+        Link(rows.step_of[row], columns.step_of[column], skipping[row] >= paired[row, column] - MARGIN)
+        for row, column in zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
+        if row in rows.step_of
+    ]
 
 
 def _scores(rows: Sequence[_Item], columns: Sequence[_Item]) -> Array:
@@ -176,7 +160,7 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item]) -> Array:
         left, right = (
             np.array([numbers.setdefault(getattr(i, field), len(numbers)) for i in items]) for items in kinds
         )
-        return np.equal.outer(left, right)  # type: ignore[no-any-return]
+        return np.asarray(left[:, None] == right)
 
     op, finish, shape = same("op"), same("finish"), same("shape")
     rewritten = shape & mine("kernel") & same("kernel")
@@ -184,13 +168,15 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item]) -> Array:
         [op & shape & finish, (op & shape) | rewritten, op & same("rank")], [SAME_LAYER, SAME_SHAPE, RESHAPED]
     )
     bonus = SAME_BLOCK * (has("inner_block") * (same("inner_block") + same("outer_block").astype(int)))
-    layer = np.where(layer > 0, np.maximum(layer + bonus - SAME_STANDING * ~same("idle"), 1), 0)
+    penalty = OTHER_STANDING * (~same("idle") + (~same("shared") | ~same("nested")).astype(int))
+    layer = np.where(layer > 0, np.maximum(layer + bonus - penalty, RESHAPED - ~same("idle")), 0)
     layer = same("pin") * np.where(mine("told"), TOLD, np.where(has("pin"), np.maximum(layer, RESHAPED), layer))
     plain = op * (mine("worth") + SAME_OP * (finish & has("finish")))
     weighted = np.array([item.shape is not None for item in kinds[1]])
     table = np.where(has("shape"), layer * weighted, plain * ~weighted).astype(np.uint8)
     places = [{item: number for number, item in enumerate(items)} for items in kinds]
-    return table[np.ix_([places[0][item] for item in rows], [places[1][item] for item in columns])]
+    scores: Array = table[np.ix_([places[0][item] for item in rows], [places[1][item] for item in columns])]
+    return scores
 
 
 def _two_predecessors(before: Sequence[Sequence[int]]) -> tuple[Array, Array, Array]:

@@ -133,7 +133,7 @@ class Leftovers:
         self._pair(_shape_and_kind, Evidence.SHAPE, convincing)
 
     def _record_doubts(self) -> None:
-        for mine, theirs in buckets(*self._open(), _shape_and_kind):
+        for mine, theirs in buckets(self._open()[0], self._matching.free_variables(), _shape_and_kind):
             theirs.sort(key=lambda each: natural_order(each.name))
             by_look: dict[Hashable, tuple[str, ...]] = {}
             for variable in mine:

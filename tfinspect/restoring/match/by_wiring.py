@@ -1,12 +1,12 @@
 """Match weights by their place in the computation."""
 
+import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
 
-from tfinspect.core.model import Variable
+from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import says_something
-from tfinspect.core.wiring import Wiring, reachable
+from tfinspect.core.wiring import Wiring
 from tfinspect.restoring.match.partition import Partition
 from tfinspect.restoring.match.sides import Side, Union, mark_landmarks
 from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
@@ -26,13 +26,14 @@ class _WiringMatcher:
     def __init__(self, matching: Matching, mine: Side, theirs: Side) -> None:
         self._matching, self._mine, self._theirs = matching, mine, theirs
         self._told = set(matching.taken)
+        self._maybe_new: set[str] = set()
 
     def run(self) -> bool:
         if not self._has_work():
             return True
         mark_landmarks(self._mine, self._theirs)
-        if (groups := self._isomorphic_groups()) is not None:
-            self._record_doubts(self._settle(groups, None), None)
+        if (places := self._isomorphic_groups()) is not None:
+            self._record_doubts(self._settle(places, None), None)
             return True
         for _ in range(_MAX_ROUNDS):  # each sure match narrows what the others can be
             known = len(self._matching.evidence)
@@ -94,26 +95,33 @@ class _WiringMatcher:
         for name in matching.declared_new & self._mine.wiring.uses.keys():
             if self._mine.wiring.first_step(name).weights[0][1] == name:
                 my_pins[name] = Pin("", told=False)
-        steps = align(self._mine, self._theirs, my_pins, their_pins)
-        if steps is None:
+        links = align(self._mine, self._theirs, my_pins, their_pins)
+        if links is None:
             return None
         candidates: dict[str, dict[str, None]] = defaultdict(dict)
-        for my_step, their_step in steps:
-            for port, mine in self._mine.steps[my_step].weights:
-                for their_port, theirs in self._theirs.steps[their_step].weights:
+        needed = set()
+        for link in links:
+            for port, mine in self._mine.steps[link.mine].weights:
+                for their_port, theirs in self._theirs.steps[link.theirs].weights:
                     if port == their_port and self._is_candidate(mine, theirs):
                         candidates[mine][theirs] = None
+                        needed.update([] if link.optional else [mine])
+        self._maybe_new = candidates.keys() - needed
         return {name: list(found) for name, found in candidates.items()}
 
     def _settle(self, groups: list[Group], candidates: Candidates | None) -> list[Group]:
         """Pair what the groups settle, and return the rest."""
         side_by_side, unsettled = [], []
         for mine, theirs in groups:
-            if len(theirs) == 1 and (len(mine) == 1 or self._are_separate_copies(mine)):
+            if not self._maybe_new.isdisjoint(mine):
+                unsettled.append((mine, theirs))
+            elif len(theirs) == 1 and (len(mine) == 1 or self._are_separate_copies(mine)):
                 for name in mine:
                     self._matching.pair(name, theirs[0], Evidence.WIRING)
             elif candidates is None or self._are_side_by_side(mine, theirs, candidates):
                 side_by_side.append((mine, theirs))
+            elif gates := self._as_gates(mine, theirs):
+                side_by_side += gates
             else:
                 unsettled.append((mine, theirs))
         if side_by_side:
@@ -122,40 +130,37 @@ class _WiringMatcher:
 
     def _are_side_by_side(self, mine: list[str], theirs: list[str], candidates: Candidates) -> bool:
         """Whether all fit all and look alike. Layers in a row, whose place is uncertain, do not."""
-        looks = {
-            (side.variable(name).shape, side.wiring.first_step(name).activation)
-            for side, names in ((self._mine, mine), (self._theirs, theirs))
-            for name in names
-        }
-        return len(looks) == 1 and all(len(candidates[name]) == len(theirs) == len(mine) for name in mine)
+        alike = len(self._mine.by_look(mine)) == len(self._theirs.by_look(theirs)) == 1
+        return alike and all(len(candidates[name]) == len(theirs) == len(mine) for name in mine)
+
+    def _as_gates(self, mine: list[str], theirs: list[str]) -> list[Group]:
+        """A cell that is unrolled to another length aligns in many ways, but its weights still lie side by side."""
+        shared = all(len(self._mine.wiring.uses[name]) > 1 for name in mine)
+        my_looks, their_looks = self._mine.by_look(mine), self._theirs.by_look(theirs)
+        groups = [(names, their_looks.get(look, [])) for look, names in my_looks.items()]
+        return groups if shared and len(mine) == len(theirs) and all(len(a) == len(b) for a, b in groups) else []
 
     def _are_separate_copies(self, names: list[str]) -> bool:
         """Whether each lies in a whole copy of the model, so that the saved values are right for every one of them."""
-        copies = [self._copies[self._mine.wiring.uses[name][0][0]] for name in names]
+        copies = [self._mine.wiring.pieces[self._mine.wiring.uses[name][0][0]] for name in names]
         return len(set(copies)) == len(names) and len({size for _, size in copies}) == 1
-
-    @cached_property
-    def _copies(self) -> dict[int, tuple[int, int]]:
-        """For each layer, the connected piece of the model that it is in: its first step and its number of layers."""
-        wiring = self._mine.wiring
-        neighbours = [before + after for before, after in zip(wiring.producers, wiring.consumers, strict=True)]
-        copies: dict[int, tuple[int, int]] = {}
-        for first in wiring.weighted:
-            if first not in copies:
-                layers = [step for step in reachable([first], neighbours) if wiring.steps[step].weights]
-                copies.update(dict.fromkeys(layers, (first, len(layers))))
-        return copies
 
     def _follow_chosen_scopes(self, candidates: Candidates) -> None:
         """Where the wiring leaves a choice, `conv2/Variable` is the `conv2/Variable_1` of the same shape."""
         matching = self._matching
 
-        def scope_and_shape(variable: Variable) -> Hashable:
-            stem = matching.names.stem(known_as(variable))
-            return (stem, variable.shape) if says_something(stem) else None
+        sides, own_words = [], {}
+        for model in (matching.model, matching.saved):
+            weights = [each for each in model.variables.values() if each.role == Role.WEIGHT and not each.idle]
+            stems = [matching.names.stem(known_as(each)) for each in weights]
+            shared = len(os.path.commonprefix([stem[:-1] for stem in stems]))  # a scope around everything says nothing
+            own_words |= {id(each): stem[shared:] for each, stem in zip(weights, stems, strict=True)}
+            sides.append(weights)
 
-        sides = matching.model.variables.values(), matching.saved.variables.values()
-        for mine, theirs in unique_pairs(*sides, scope_and_shape):
+        def scope_and_shape(variable: Variable) -> Hashable:
+            return (own_words[id(variable)], variable.shape) if says_something(own_words[id(variable)]) else None
+
+        for mine, theirs in unique_pairs(sides[0], sides[1], scope_and_shape):
             if theirs.name in candidates.get(mine.name, ()) and self._is_candidate(mine.name, theirs.name):
                 matching.pair(mine.name, theirs.name, Evidence.NAME)
 

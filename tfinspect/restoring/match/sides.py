@@ -1,12 +1,19 @@
 """The two wirings, prepared for comparison."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 
 from tfinspect.core.model import Model, Variable
 from tfinspect.core.names import scope_and_leaf, split_counter
-from tfinspect.core.wiring import Wiring
+from tfinspect.core.wiring import ACTIVATIONS, Wiring
+
+_API_NAMES = frozenset(
+    "identity reshape squeeze add biasadd truediv stack unstack cond while dense dropout moments batchnorm "
+    "fusedbatchnorm placeholderwithdefault partitionedcall statefulpartitionedcall".split()
+)
+"""Names that TensorFlow gives ops, beyond the names of their types."""
 
 
 class Side:
@@ -17,6 +24,13 @@ class Side:
     def variable(self, name: str) -> Variable:
         """The variable, or a blank for one that the graph uses and the checkpoint lacks."""
         return self.variables.get(name) or Variable(name, None, "")
+
+    def by_look(self, names: Iterable[str]) -> dict[Hashable, list[str]]:
+        """These variables, grouped by their shape and their layer's activation."""
+        groups: dict[Hashable, list[str]] = defaultdict(list)
+        for name in names:
+            groups[self.variable(name).shape, self.wiring.first_step(name).activation].append(name)
+        return groups
 
     @cached_property
     def core(self) -> set[int]:
@@ -29,20 +43,21 @@ class Side:
         wiring = self.wiring
         before_weights = wiring.upstream(source for step in wiring.weighted for source in wiring.producers[step])
         after_weights = wiring.downstream(wiring.weighted)
+        op_names = _API_NAMES | {step.op.lower() for step in self.steps} | {name.lower() for name in ACTIVATIONS}
         spellings = [
-            (spelling, index, step.op)
+            (spelling, _without_counters(spelling), index)
             for index, step in enumerate(self.steps)
             for name in step.names
             for spelling in {name, scope_and_leaf(name)[1]}
+            if ":" not in name
         ]
-        families = Counter(_without_counters(spelling) for spelling, _, _ in spellings)
+        families = Counter(family for _, family, _ in spellings)
         return {
             spelling: index
-            for spelling, index, op in spellings
+            for spelling, family, index in spellings
             if (index not in before_weights or index not in after_weights)
-            and families[_without_counters(spelling)] == 1
-            and _without_counters(spelling).lower().replace("_", "")
-            not in (op.lower(), "identity", "reshape", "add", "biasadd")
+            and families[family] == 1
+            and not op_names.issuperset(re.sub(r"_|v\d$", "", part) for part in family.lower().split("/"))
         }
 
 
@@ -67,13 +82,15 @@ class Union:
         self.number: dict[tuple[int, int | str], int] = {}
         for which, (side, indices) in enumerate(zip(sides, steps, strict=True)):
             indices = sorted(indices)
-            for item in (*indices, *side.wiring.uses):
+            items: list[int | str] = [*indices, *side.wiring.uses]
+            for item in items:
                 self.number[which, item] = len(self.nodes)
                 self.nodes.append((which, item))
                 self.links.append([])
             for index in indices:
                 node = self.number[which, index]
-                for port, source in (*side.steps[index].inputs, *side.steps[index].weights):
+                operands: list[tuple[str, int | str]] = [*side.steps[index].inputs, *side.steps[index].weights]
+                for port, source in operands:
                     if (other := self.number.get((which, source))) is not None:
                         self.links[node].append((f"<{port}", other))
                         self.links[other].append((f">{port}", node))

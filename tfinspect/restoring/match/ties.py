@@ -32,6 +32,7 @@ class TieBreaker:
         steps = [
             (node, union.sides[which], item) for node, (which, item) in enumerate(union.nodes) if isinstance(item, int)
         ]
+        partition.split((node, side.steps[index].activation) for node, side, index in steps)
         partition.split((node, side.landmarks[index]) for node, side, index in steps if index in side.landmarks)
         partition.split((node, (side.steps[index].stride, side.steps[index].detail)) for node, side, index in steps)
         partition.split((node, stem) for node in self._group_of if says_something(stem := self._stem(node)))
@@ -43,8 +44,7 @@ class TieBreaker:
     def _colours(self) -> Iterator[Hashable]:
         for node, (which, item) in enumerate(self._union.nodes):
             if isinstance(item, int):
-                step = self._union.sides[which].steps[item]
-                yield step.op, step.activation
+                yield (self._union.sides[which].steps[item].op,)
             elif node in self._group_of:
                 yield self._group_of[node]
             else:
@@ -75,30 +75,32 @@ class TieBreaker:
         """Where the model computes the same whichever way round they go, keep the stock choice if there is one."""
         number, partition = self._union.number, self._partition
         by_key = {variable.key: name for name, variable in self._matching.saved.variables.items()}
-        equal = [
-            mine for mine, _ in self._groups() if len(mine) > 1 and len({self._symmetry[name] for name in mine}) == 1
-        ]
+        tied = [name for mine, _ in self._groups() if len(mine) > 1 for name in mine]
         for keep_stock in (True, False):
-            for name in (name for names in equal for name in names):
+            for name in tied:
                 node = number[0, name]
                 classmates = partition.classmates(node)
                 stock = number.get((1, by_key.get(self._mine.variable(name).key, "")))
                 if len(classmates) > 2 and (stock in classmates or not keep_stock):
-                    other = stock if stock in classmates else min(n for n in classmates if self._union.nodes[n][0])
-                    partition.split([(node, 0), (other, 0)])
+                    alone, symmetry = self._symmetry
+                    # Each choice takes away freedom: once a kernel is placed, its bias is not free.
+                    if 2 * len(symmetry.classmates(alone.number[0, name])) == len(classmates):
+                        other = stock if stock in classmates else min(n for n in classmates if self._union.nodes[n][0])
+                        partition.split([(node, 0), (other, 0)])
+                        symmetry.split([(alone.number[0, name], 0)])
 
     @cached_property
-    def _symmetry(self) -> dict[str, int]:
-        """Variables get the same colour if exchanging them leaves every output the same function of every input."""
+    def _symmetry(self) -> tuple[Union, Partition]:
+        """Variables share a class if exchanging them leaves every output the same function of every input."""
         side = self._mine
         alone = Union([side], [range(len(side.steps))])
         colours: list[Hashable] = []
         for _, item in alone.nodes:
             if isinstance(item, str):
-                colours.append(self._group_of.get(self._union.number[0, item], item))
+                node = self._union.number[0, item]
+                colours.append(self._partition.colour[node] if node in self._group_of else item)
             else:
                 step = side.steps[item]
                 is_end = not side.wiring.consumers[item] or not (step.inputs or step.weights)
                 colours.append((step.op, step.activation, step.detail, item if is_end else None))
-        colour = Partition(colours, alone.links).colour
-        return {name: colour[alone.number[0, name]] for name in side.wiring.uses}
+        return alone, Partition(colours, alone.links)

@@ -28,7 +28,7 @@ class SaverTarget(Target):
 
     def predict(self, saved: Saved) -> Prediction:
         prediction = Prediction()
-        assigning = []  # every read comes before the assignments
+        assigning: list[Failure] = []  # every read comes before the assignments
         for request in self.graph.requests:
             info = saved.store.infos.get(request.key)
             if info is None:

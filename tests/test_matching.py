@@ -1,0 +1,188 @@
+"""What counts as evidence, and what does not."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfinspect
+from tests.graphs import export, inputs, layer, net, save, session_of, sources, v1, variable
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def check(before, after, with_graph=True, **options):
+    save(before, write_meta_graph=with_graph)
+    return tfinspect.check("old", export(after), **options)
+
+
+def statuses(report):
+    return [str(row.status) for row in report.variables if row.role == "weight"]
+
+
+def chain(*activations, order=None):
+    def build():
+        layers = {number: layer(4, 4) for number in order or range(len(activations))}
+        x = inputs()
+        for number, activation in enumerate(activations):
+            x = getattr(tf.nn, activation)(layers[number](x))
+        layer(4, 2)(x)
+
+    return build
+
+
+def twins(combine, swapped=False):
+    def build():
+        x, layers = inputs(), [layer(4, 4), layer(4, 4)]
+        combine(*(each(x) for each in layers[:: -1 if swapped else 1]))
+
+    return build
+
+
+def test_look_alike_insertion_is_ambiguous_until_one_answer_settles_it():
+    report = check(chain("relu", "relu"), chain("relu", "relu", "relu"))
+    assert statuses(report) == ["ambiguous"] * 6 + ["moved"] * 2
+    assert report.variables[2].candidates == ("Variable", "Variable_2")
+    assert "--new Variable" in report.advice
+    assert statuses(tfinspect.check("old", "new.meta", new="Variable_2")) == ["ok", "ok", "new", "new"] + ["moved"] * 4
+    assert statuses(tfinspect.check("old", "new.meta", map="Variable_2=Variable"))[:4] == [
+        "new",
+        "new",
+        "moved",
+        "moved",
+    ]
+
+
+def test_layers_that_changed_places_or_activations_are_ambiguous():
+    assert statuses(check(chain("relu", "tanh"), chain("tanh", "relu")))[:4] == ["ambiguous"] * 4
+
+
+def test_branches_of_a_sum_keep_the_stock_assignment():
+    assert check(twins(tf.add), twins(tf.add, swapped=True)).verdict == "right"
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        tf.subtract,
+        lambda a, b: tf.concat([a, b], 1),
+        lambda a, b: 0.3 * a + 0.7 * b,
+        lambda a, b: (tf.identity(a, name="policy"), tf.identity(b, name="value")),
+        lambda a, b: (tf.nn.softmax(a), tf.square(b)),
+    ],
+)
+def test_branches_that_differ_only_in_their_use(combine):
+    assert sources(check(twins(combine), twins(combine, swapped=True)))["Variable"] == "Variable_2"
+
+
+def test_unnamed_twin_outputs_are_not_interchangeable():
+    assert check(twins(lambda a, b: None), twins(lambda a, b: None, swapped=True)).verdict == "unsure"
+    assert check(twins(lambda a, b: None), twins(lambda a, b: None)).verdict == "right"
+
+
+def test_towers_follow_their_named_inputs():
+    def towers(*names):
+        return lambda: layer(8, 1)(tf.concat([layer(4, 4)(inputs(name=name)) for name in names], 1))
+
+    assert sources(check(towers("user", "item"), towers("item", "user")))["Variable_2"] == "Variable_4"
+
+
+def test_a_chosen_name_outweighs_the_wiring_and_the_report_says_so():
+    report = check(net(names=("a", "b", "head")), net(names=("b", "a", "head")))
+    assert report.verdict == "right"
+    assert "wired differently" in report.notes[0]
+
+
+def test_repeated_names_count_as_generated():
+    def build(order):
+        weights = {number: variable(4, 4, name="weights") for number in order}
+        tf.nn.relu(inputs() @ weights[0]) @ weights[1]
+
+    assert sources(check(lambda: build((0, 1)), lambda: build((1, 0)))) == {
+        "weights": "weights_1",
+        "weights_1": "weights",
+    }
+
+
+def test_a_chosen_scope_settles_what_the_wiring_cannot():
+    def build(*scopes):
+        x = inputs()
+        for scope in scopes:
+            with tf.name_scope(scope):
+                x = tf.nn.relu(layer(4, 4)(x))
+
+    assert statuses(check(lambda: build("a", "c"), lambda: build("a", "b", "c"))) == [
+        "ok",
+        "ok",
+        "new",
+        "new",
+        "ok",
+        "ok",
+    ]
+
+
+def test_regression_on_constants():
+    def build(order):
+        weights = {name: variable(1) for name in order}
+        tf.reduce_mean(tf.square(weights["w"] * np.float32([1, 2, 3]) + weights["b"] - np.float32([2, 4, 6])))
+
+    assert sources(check(lambda: build("wb"), lambda: build("bw")))["Variable"] == "Variable_1"
+
+
+def test_variables_that_nothing_uses():
+    def unused(*values):
+        return lambda: [v1.Variable(value) for value in values]
+
+    assert sources(check(unused([[1.0, 2]], [3.0]), unused([0.0], [[0.0, 0]])))["Variable"] == "Variable_1"
+    assert sources(check(unused([1.0], [2.0]), unused([2.0], [1.0])))["Variable"] == "Variable_1"
+    assert check(unused([1.0], [2.0]), unused([0.0], [0.0])).verdict == "unsure"
+
+
+def test_function_calls_are_looked_through():
+    def called():
+        layers = [layer(4, 4), layer(4, 4), layer(4, 3)]
+        tf.function(lambda x: layers[2](tf.tanh(tf.function(layers[0])(tf.nn.relu(layers[1](x))))))(inputs())
+
+    assert sources(check(net(), called))["Variable"] == "Variable_2"
+
+
+def test_gradients_are_found_whatever_they_are_called(here):
+    save(net(optimizer=v1.train.AdamOptimizer))
+    with session_of(net(order=(1, 0, 2), optimizer=v1.train.AdamOptimizer)) as (session, _):
+        text = str(session.graph.as_graph_def())
+    (here / "new.pbtxt").write_text(text.replace("gradients", "g").replace("_grad", "_x").replace("grad_ys", "y"))
+    assert statuses(tfinspect.check("old", "new.pbtxt")) == ["moved"] * 4 + ["ok"] * 2
+
+
+def test_without_a_graph_shapes_settle_what_they_can():
+    report = check(net(), net(order=(0, 1, 2)), with_graph=False)
+    assert (report.verdict, statuses(report)) == ("unsure", ["ambiguous"] * 4 + ["ok"] * 2)
+    assert tfinspect.check("old", "new.meta", by_order=True).verdict == "right"
+    assert tfinspect.check("old", "new.meta", map="*=*").verdict == "right"
+    assert sources(tfinspect.check("old", export(net(order=(2, 0, 1)))))["Variable"] == "Variable_4"
+
+
+def log_graph(build, suffix):
+    with session_of(build) as (session, _):
+        v1.summary.FileWriter("old", session.graph, filename_suffix=suffix).close()
+
+
+def test_graph_from_the_event_files_unless_they_disagree():
+    log_graph(net(), ".a")
+    assert check(net(), net(order=(1, 0, 2)), with_graph=False).verdict == "wrong"
+    log_graph(net(order=(1, 0, 2)), ".b")
+    report = tfinspect.check("old", "new.meta")
+    assert report.verdict == "unsure" and "Several different graphs" in report.notes[0]
+    assert tfinspect.check("old", "new.meta", saved_graph=export(net(), "true.meta")).verdict == "wrong"
+
+
+def test_a_meta_file_from_another_model_is_not_trusted():
+    save(net(), write_meta_graph=False)
+    export(net(classes=9), "old/model.ckpt.meta")
+    report = tfinspect.check("old", export(net()))
+    assert report.verdict == "unsure" and "did not write this checkpoint" in report.notes[0]
+
+
+def test_deep_chain_needs_no_recursion():
+    depth = 400
+    report = check(chain(*["relu"] * depth), chain(*["relu"] * depth, order=range(depth)[::-1]))
+    assert sources(report)["Variable"] == f"Variable_{2 * depth - 2}"

@@ -1,0 +1,66 @@
+"""The larger units that people add and remove whole, which a single path through a graph cannot see."""
+
+from tfinspect.core.wiring import KERNEL, Step
+from tfinspect.restoring.match.sides import Side
+
+Blocks = dict[int, list[int]]
+"""For each step, a hash of every fork-to-join block around it that holds a layer, innermost first."""
+
+_MAX_BLOCK = 200
+_MAX_NORM_STEPS = 24  # a normalization that is written out op by op
+
+
+def _has_kernel(step: Step) -> bool:
+    return bool(step.weights) and step.weights[0][0] == KERNEL
+
+
+def enclosing_blocks(side: Side) -> Blocks:
+    wiring = side.wiring
+    inside = wiring.downstream(wiring.weighted)
+    inside.update(source for step in wiring.weighted for source in wiring.producers[step])
+    dominator: dict[int, int] = {}
+    blocks: Blocks = {}
+    for index in sorted(inside):
+        sources = {source for source in wiring.producers[index] if source in dominator}
+        members = [index] if len(sources) > 1 else []
+        while len(sources) > 1:
+            latest = max(sources)
+            sources.remove(latest)
+            sources.add(dominator[latest])
+        fork = dominator[index] = sources.pop() if sources else -1
+        for member in members:
+            if len(members) <= _MAX_BLOCK:
+                members += {s for s in wiring.producers[member] if fork < s < member and s in inside} - set(members)
+        steps = [side.steps[member] for member in members]
+        if len(members) <= _MAX_BLOCK and any(map(_has_kernel, steps)):
+            labels = [(s.op, s.activation, [side.variable(name).shape for _, name in s.weights[:1]]) for s in steps]
+            digest = hash(tuple(sorted(map(repr, labels))))
+            for member in members:
+                blocks.setdefault(member, []).append(digest)
+    return blocks
+
+
+def preceding_blocks(side: Side, index: int, blocks: Blocks) -> list[int]:
+    """A normalization straight after a block, as in a transformer, is part of that block."""
+    for _ in range(_MAX_NORM_STEPS):
+        earlier = [source for source in side.wiring.producers[index] if source < index]
+        if _has_kernel(side.steps[index]) or not earlier or side.steps[min(earlier)].activation:
+            break
+        index = min(earlier)
+        if index in blocks:
+            return blocks[index]
+    return []
+
+
+def closing_activation(side: Side, index: int, blocks: Blocks) -> str:
+    """A layer's activation, which may come only after its normalization."""
+    level = blocks.get(index)
+    for _ in range(_MAX_NORM_STEPS):
+        step, later = side.steps[index], [user for user in side.wiring.consumers[index] if user > index]
+        if step.activation or not later:
+            return step.activation
+        index = max(later)
+        following = side.steps[index]
+        if _has_kernel(following) or blocks.get(index) != level or (level and len(following.inputs) > 1):
+            break
+    return ""
