@@ -21,7 +21,7 @@ def test_report_leads_with_the_verdict_and_ends_with_the_repair(cli):
     lines = result.out.splitlines()
     assert result.status == 1
     assert lines[0].startswith("WRONG  Saver.restore raises nothing, yet gives 4 of 6 weights the wrong values")
-    assert "Variable_2 [4,4] moved Variable_2 Variable kernel of the 1st MatMul" in result.words
+    assert "Variable_2 [4,4] moved Variable_2 Variable 1st MatMul kernel" in result.words
     assert "Adam" not in result.out
     assert max(map(len, lines)) <= 80
     assert cli(*lines[-1].split()[1:]).status == 0

@@ -8,7 +8,7 @@ import sys
 import click
 
 import tfinspect
-from tfinspect.cli import restoring, viewing
+from tfinspect.cli import restoring, teaching, viewing
 from tfinspect.core.errors import Error
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
@@ -23,7 +23,7 @@ def cli() -> None:
     """
 
 
-for command in (restoring.check, restoring.fix, viewing.ls):
+for command in (restoring.check, restoring.fix, viewing.ls, teaching.demo, teaching.run):
     cli.add_command(command)
 
 

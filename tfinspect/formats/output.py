@@ -61,3 +61,10 @@ def _publish(stage: str, folder: str, stale: Sequence[str]) -> None:
             os.remove(path)
     for name in names:
         os.replace(os.path.join(stage, name), os.path.join(folder, name))
+
+
+def write_file(path: str, data: bytes) -> None:
+    """Create or replace one small file."""
+    folder, name = os.path.split(path)
+    with staging(folder) as stage, open(os.path.join(stage, name), "wb") as file:
+        file.write(data)

@@ -1,6 +1,9 @@
 """Import TensorFlow when, and only when, a step needs it."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tfinspect.core.errors import MissingDependencyError
@@ -11,9 +14,23 @@ INSTALL = 'Install it with `pip install tensorflow`, or `pip install ".[tf]"` in
 def tensorflow(purpose: str) -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
-        import tensorflow
+        with _quiet() if "tensorflow" not in sys.modules else nullcontext():
+            import tensorflow
     except ImportError as error:
         raise MissingDependencyError(
             f"{purpose} needs TensorFlow, which did not import ({error}). {INSTALL}"
         ) from error
     return tensorflow
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the notices that TensorFlow's native code prints while loading, which no setting turns off."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)

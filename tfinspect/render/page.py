@@ -6,7 +6,7 @@ All text passes through `printable`, and none is parsed for markup, so names fro
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 Span = tuple[str, str]
@@ -56,6 +56,15 @@ class Page:
         for number, line in enumerate(lines):
             self.line(" " * len(lead[0]) if number else lead, (line, style))
 
+    def quote(self, fill: Callable[["Page"], object]) -> None:
+        """Set off what `fill` writes with a bar in the margin."""
+        inner = Page()
+        inner.width = self.width - 2
+        fill(inner)
+        while inner._lines and not inner._lines[-1]:
+            inner._lines.pop()
+        self._lines += [[], *([("| ", "dim"), *line] for line in inner._lines), []]
+
     def table(
         self, header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Sequence[int] = (), wrap: bool = True
     ) -> None:
@@ -88,6 +97,11 @@ class Page:
             used += width + len(_GAP)
         return breaks
 
+    def fits(self, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> bool:
+        return not self._breaks(
+            [max(_width(_span(cell)[0]) for cell in column) for column in zip(header, *rows, strict=True)]
+        )
+
     def text(self) -> str:
         return "\n".join(["".join([text for text, _ in line]).rstrip() for line in self._lines])
 
@@ -107,7 +121,7 @@ class Page:
 
             self.draw(Console(file=stream))
         else:  # without rich, whose import would be a third of the whole run
-            stream.write(self.text() + "\n")
+            print(self.text(), file=stream, flush=True)
 
     def draw(self, console: Any) -> None:
         from rich.segment import Segment, Segments

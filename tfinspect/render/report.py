@@ -16,11 +16,12 @@ _STATUS_COLOURS = {
     Status.NEW: "cyan",
     Status.AMBIGUOUS: "yellow",
 }
+_HEADER = ("variable", "shape", "status", "gets", "should get", "what it is")
 _ROWS_PER_STATUS = 12
 
 
-def report_page(report: Report, everything: bool = False) -> Page:
-    page = Page()
+def report_page(report: Report, everything: bool = False, page: Page | None = None) -> Page:
+    page = page or Page()
     page.paragraph(
         report.outcome, "bold", lead=(f"{report.verdict.upper()}  ", f"bold {_VERDICT_COLOURS[report.verdict]}")
     )
@@ -29,7 +30,9 @@ def report_page(report: Report, everything: bool = False) -> Page:
         page.paragraph(cause.text, lead="- " if len(report.causes) > 1 else "")
     page.gap()
     shown = list(report.variables) if everything else _remarkable(report.variables)
-    page.table(["variable", "shape", "status", "gets", "should get", "what it is"], list(map(_cells, shown)))
+    rows = list(map(_cells, shown))
+    columns = slice(None if page.fits(_HEADER, rows) else -1)  # long names explain themselves
+    page.table(_HEADER[columns], [row[columns] for row in rows])
     _add_folded(page, report, shown, everything)
     page.gap()
     for note in report.notes:
@@ -55,8 +58,6 @@ def _remarkable(rows: Sequence[Row]) -> list[Row]:
 def _cells(row: Row) -> list[Cell]:
     if row.status == Status.AMBIGUOUS:
         should = some(row.candidates, 1, "or") + "?" * (len(row.candidates) == 1)
-    elif row.status == Status.RESHAPED:
-        should = f"fresh (was {shape_text(row.saved_shape)})"
     else:
         should = row.source or "fresh"
     gets = (row.loads or "nothing", "red" if row.misloaded else "")
@@ -66,7 +67,7 @@ def _cells(row: Row) -> list[Cell]:
         (row.status, _STATUS_COLOURS[row.status]),
         gets,
         should,
-        (row.about, "dim"),
+        (" ".join(reversed(row.about.split(" of the "))), "dim"),
     ]
 
 

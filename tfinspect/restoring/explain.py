@@ -181,7 +181,9 @@ class Explainer:
         if moved and not self._kept_order() and not self._twice:
             layers = len(_layer_groups(self._model, moved))
             if len(moved) == 2:
-                what = f"{moved[0].name} and {moved[1].name} were created in the other order"
+                what = (
+                    f"{some(sorted((each.name for each in moved), key=natural_order))} were created in the other order"
+                )
             elif layers == 2:
                 what = "The two layers were created in the other order"
             else:

@@ -149,7 +149,8 @@ class _WiringMatcher:
         """Where the wiring leaves a choice, `conv2/Variable` is the `conv2/Variable_1` of the same shape."""
         matching = self._matching
 
-        sides, own_words = [], {}
+        sides = []
+        own_words: dict[int, tuple[str, ...]] = {}
         for model in (matching.model, matching.saved):
             weights = [each for each in model.variables.values() if each.role == Role.WEIGHT and not each.idle]
             stems = [matching.names.stem(known_as(each)) for each in weights]

@@ -1,0 +1,16 @@
+"""The bundled scenarios, installed as `tfinspect.scenarios`. Each file is one model, written to be read as a lesson."""
+
+IN_ORDER = (
+    "basics",
+    "two_layer",
+    "asymmetric_loss",
+    "activations",
+    "softmax",
+    "mlp",
+    "dropout",
+    "cnn",
+    "lstm",
+    "saver",
+    "fine_tune",
+    "auto_naming",
+)
