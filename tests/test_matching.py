@@ -56,6 +56,11 @@ def test_layers_that_changed_places_or_activations_are_ambiguous():
     assert statuses(check(chain("relu", "tanh"), chain("tanh", "relu")))[:4] == ["ambiguous"] * 4
 
 
+def test_one_changed_activation_could_be_a_new_layer_but_a_sweep_is_not():
+    assert statuses(check(chain("relu", "relu"), chain("relu", "elu")))[2:4] == ["ambiguous"] * 2
+    assert tfinspect.check("old", export(chain("elu", "elu"))).verdict == "right"
+
+
 def test_branches_of_a_sum_keep_the_stock_assignment():
     assert check(twins(tf.add), twins(tf.add, swapped=True)).verdict == "right"
 

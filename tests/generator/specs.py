@@ -92,11 +92,11 @@ def apply_edit(edit, saved, model, rng):
         blocks.insert(after + 1, replace(new, activation="softsign") if edit == "insert" else new)
     elif edit == "remove" and editable:
         del blocks[rng.choice(editable)]
-    elif edit == "activation" and editable:
-        number = rng.choice(editable)
-        blocks[number] = (
-            replace(blocks[number], activation="elu") if blocks[number].kind != "attention" else blocks[number]
-        )
+    elif edit == "activation":
+        chosen = rng.choice([editable and [rng.choice(editable)], range(len(blocks))])  # one layer, or all
+        for number in chosen:
+            if blocks[number].activation in ("relu", "tanh"):
+                blocks[number] = replace(blocks[number], activation="elu")
     elif edit == "new_head":
         blocks[-1] = replace(blocks[-1], width=5)
     elif edit == "built_twice":
@@ -138,6 +138,14 @@ def cheapest_explanations(saved, model):
     return best(0, 0)[1]
 
 
+def _could_be_replaced(saved, model):
+    """A lone layer with another activation looks just like a new layer in the old one's place."""
+    old = {block.id: block.activation for block in saved.blocks if block.kind not in ("unrolled", "looped")}
+    changed = [block for block in model.blocks if old.get(block.id, block.activation) != block.activation]
+    kept = {block.activation for block in model.blocks if block.id in old}
+    return any(block.kind in SAME_WIDTH and (len(changed) < 2 or old[block.id] in kept) for block in changed)
+
+
 @dataclass(frozen=True)
 class Pair:
     seed: int
@@ -161,4 +169,11 @@ def draw_pair(seed, families=FAMILIES, edits=EDITS, draw=draw_model):
         explanations = cheapest_explanations(saved.blocks, model.blocks)
         if truth in explanations:
             by_name = saved.naming == model.naming == "named"
-            return Pair(seed, family, tuple(dict.fromkeys(chosen)), saved, model, by_name or len(explanations) == 1)
+            return Pair(
+                seed,
+                family,
+                tuple(dict.fromkeys(chosen)),
+                saved,
+                model,
+                by_name or (len(explanations) == 1 and not _could_be_replaced(saved, model)),
+            )

@@ -222,6 +222,10 @@ class Explainer:
             why = "No graph was saved with the checkpoint, and names and shapes alone cannot place"
         elif self._model.wiring is None or doubtful[0] not in self._model.wiring.uses:
             why = "No computation uses them, and names and shapes alone cannot place"
+        elif len(self._matching.doubts[doubtful[0]]) == 1 and len(self._weights) == len(self._pairs) + len(
+            doubtful
+        ) == len(self._saved.wiring.uses):
+            why = "A layer was moved, changed or replaced by a new one, and the wiring cannot show which for"
         else:
             why = "Layers look alike, and the wiring fits more than one answer for"
         yield Finding("ambiguous", f"{why} {some(doubtful)}.")

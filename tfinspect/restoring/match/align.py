@@ -39,6 +39,7 @@ class Link(NamedTuple):
     mine: int
     theirs: int
     optional: bool  # leaving mine unmatched aligns about as well
+    finishes: tuple[Hashable, Hashable]  # the activation and stride of each
 
 
 class _Item(NamedTuple):
@@ -139,7 +140,12 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
     row_best, column_best = through.max(axis=1), through.max(axis=0)
     good = (score > 0) & (paired >= row_best[:, None] - MARGIN) & (paired >= column_best - MARGIN)
     return [
-        Link(rows.step_of[row], columns.step_of[column], skipping[row] >= paired[row, column] - MARGIN)
+        Link(
+            rows.step_of[row],
+            columns.step_of[column],
+            skipping[row] >= paired[row, column] - MARGIN,
+            (rows.items[row].finish, columns.items[column].finish),
+        )
         for row, column in zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
         if row in rows.step_of
     ]

@@ -1,8 +1,9 @@
 """Match weights by their place in the computation."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import says_something
@@ -11,6 +12,9 @@ from tfinspect.restoring.match.partition import Partition
 from tfinspect.restoring.match.sides import Side, Union, mark_landmarks
 from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
 from tfinspect.restoring.match.ties import Group, TieBreaker
+
+if TYPE_CHECKING:
+    from tfinspect.restoring.match.align import Link
 
 _MAX_ROUNDS = 8
 
@@ -100,14 +104,25 @@ class _WiringMatcher:
             return None
         candidates: dict[str, dict[str, None]] = defaultdict(dict)
         needed = set()
+        changes = Counter(finishes for _, finishes in {(link.theirs, link.finishes) for link in links})
         for link in links:
+            # A changed activation is taken as such if it is part of a sweep, or cannot be a replaced layer instead.
+            new, old = link.finishes
+            sure = new == old or (changes[new, old] > 1 and not changes[old, old]) or not self._could_be_replaced(link)
             for port, mine in self._mine.steps[link.mine].weights:
                 for their_port, theirs in self._theirs.steps[link.theirs].weights:
                     if port == their_port and self._is_candidate(mine, theirs):
                         candidates[mine][theirs] = None
-                        needed.update([] if link.optional else [mine])
+                        needed.update([mine] if sure and not link.optional else [])
         self._maybe_new = candidates.keys() - needed
         return {name: list(found) for name, found in candidates.items()}
+
+    def _could_be_replaced(self, link: "Link") -> bool:
+        """Whether this is a hidden layer that keeps its width, so that one could be taken out and another put in."""
+        shape = self._mine.variable(self._mine.steps[link.mine].weights[0][1]).shape or ()
+        same_shape = shape == self._theirs.variable(self._theirs.steps[link.theirs].weights[0][1]).shape
+        hidden = link.mine in self._mine.before_weights or link.theirs in self._theirs.before_weights
+        return same_shape and hidden and len(set(shape[-2:])) == 1
 
     def _settle(self, groups: list[Group], candidates: Candidates | None) -> list[Group]:
         """Pair what the groups settle, and return the rest."""

@@ -38,10 +38,14 @@ class Side:
         anchors = [*self.wiring.weighted, *self.landmarks]
         return self.wiring.upstream(anchors) & self.wiring.downstream(anchors)
 
+    @cached_property
+    def before_weights(self) -> set[int]:
+        """The steps that some weighted step depends on."""
+        return self.wiring.upstream(source for step in self.wiring.weighted for source in self.wiring.producers[step])
+
     def chosen_ends(self) -> dict[str, int]:
         """The steps before the first weight or after the last, by each name that is theirs alone."""
         wiring = self.wiring
-        before_weights = wiring.upstream(source for step in wiring.weighted for source in wiring.producers[step])
         after_weights = wiring.downstream(wiring.weighted)
         op_names = _API_NAMES | {step.op.lower() for step in self.steps} | {name.lower() for name in ACTIVATIONS}
         spellings = [
@@ -55,7 +59,7 @@ class Side:
         return {
             spelling: index
             for spelling, family, index in spellings
-            if (index not in before_weights or index not in after_weights)
+            if (index not in self.before_weights or index not in after_weights)
             and families[family] == 1
             and not op_names.issuperset(re.sub(r"_|v\d$", "", part) for part in family.lower().split("/"))
         }

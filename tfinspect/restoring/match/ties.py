@@ -42,14 +42,18 @@ class TieBreaker:
         return [group for group in self._groups() if len(group[0]) > 1]
 
     def _colours(self) -> Iterator[Hashable]:
-        for node, (which, item) in enumerate(self._union.nodes):
+        for which, item in self._union.nodes:
             if isinstance(item, int):
-                yield (self._union.sides[which].steps[item].op,)
-            elif node in self._group_of:
-                yield self._group_of[node]
+                step = self._union.sides[which].steps[item]
+                yield step.op, *(self._colour_of(which, name) for _, name in step.weights[:1])
             else:
-                identity = item if which else self._matching.counterpart(item)
-                yield identity if identity in self._matching.taken else None
+                yield self._colour_of(which, item)
+
+    def _colour_of(self, which: int, variable: str) -> Hashable:
+        identity = variable if which else self._matching.counterpart(variable)
+        return self._group_of.get(
+            self._union.number[which, variable], identity if identity in self._matching.taken else None
+        )
 
     def _may_split_off(self, nodes: list[int]) -> bool:
         """Steps split off if both sides have them; variables only if both sides have equally many."""
