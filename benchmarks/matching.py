@@ -1,6 +1,8 @@
 """Run the generator of edited models against real TensorFlow, beside matching by name and by order."""
 
 import argparse
+import functools
+import importlib
 import multiprocessing
 import os
 import tempfile
@@ -9,12 +11,10 @@ from collections import Counter
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
-def run(seed):
-    from tests.generator.judge import judge
-    from tests.generator.specs import draw_pair
-
+def run(kind, seed):
+    judge = importlib.import_module(f"tests.generator.{kind}")
     with tempfile.TemporaryDirectory() as folder:
-        return judge(draw_pair(seed), folder)
+        return judge.judge_seed(seed, folder)
 
 
 def print_table(outcomes):
@@ -48,11 +48,15 @@ def print_table(outcomes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=600)
+    parser.add_argument("--count", type=int, default=960)
+    parser.add_argument("--keras", action="store_true", help="Keras and TF2 formats instead of graphs")
     options = parser.parse_args()
     outcomes = []
-    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
-        for each in pool.imap(run, range(options.first, options.first + options.count)):
+    with multiprocessing.get_context("spawn").Pool(os.cpu_count(), maxtasksperchild=200) as pool:
+        for each in pool.imap(
+            functools.partial(run, "keras_judge" if options.keras else "judge"),
+            range(options.first, options.first + options.count),
+        ):
             outcomes.append(each)
             if (
                 each.wrong

@@ -59,3 +59,24 @@ def test_ls_says_what_each_variable_is(cli):
     words = cli("ls", CORPUS / "tf1-udacity-lenet").words
     assert "Variable_2 * [5,5,6,16] float32 9.6 kB kernel of the 2nd Conv2D" in words
     assert "123,412 parameters. 20 weights, 20 optimizer slots and 2 optimizer variables" in words
+
+
+@corpus_with("weights")
+def test_keras_file_lists_and_reads_bit_for_bit(item, truth, cli):
+    for name, expected in {truth["keras"]: truth, **truth.get("other_keras", {})}.items():
+        listed = {
+            each["key"]: [each["shape"], each["dtype"]] for each in cli("ls", item / name, "--json").json["tensors"]
+        }
+        store = tfinspect.open(item / name)
+        for key, weight in expected["weights"].items():
+            assert listed.pop(key) == [weight["shape"], weight["dtype"]]
+            assert hashlib.sha256(store[key].tobytes()).hexdigest() == weight["sha256"]
+        assert not listed
+
+
+@needs_data
+@pytest.mark.parametrize(
+    "name", ["sm2-half-plus-two", "sm2-regression-rust", "sm2-java-functions", "keras3-lstm", "keras2-adam"]
+)
+def test_whole_model_is_right_for_itself(name):
+    assert tfinspect.check(CORPUS / name, CORPUS / name).verdict == "right"

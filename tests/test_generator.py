@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.generator.judge import judge
-from tests.generator.specs import draw_pair
+from tests.generator import judge, keras_judge
 
 
-@pytest.mark.parametrize("seed", range(0, 120, 3))
-def test_edited_model(seed, tmp_path):
-    outcome = judge(draw_pair(seed), tmp_path)
+@pytest.mark.parametrize("seed", range(0, 108, 3))
+@pytest.mark.parametrize("kind", [judge, keras_judge], ids=["graphs", "keras"])
+def test_edited_model(kind, seed, tmp_path):
+    outcome = kind.judge_seed(seed, tmp_path)
     assert not outcome.wrong
     assert outcome.verdict_agrees
     if outcome.pair.decidable:

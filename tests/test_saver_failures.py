@@ -257,7 +257,7 @@ def test_weights_that_the_saver_leaves_out():
 
     save(backbone)
     report = tfinspect.check("old", export(with_head))
-    assert (report.verdict, kinds(report)) == ("wrong", ["inserted", "left_out"])
+    assert (report.verdict, kinds(report)) == ("wrong", ["left_out", "inserted"])
     assert tfinspect.check("old", "new.meta", new="head/*").verdict == "right"
 
 

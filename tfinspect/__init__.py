@@ -16,7 +16,7 @@ from tfinspect.core.errors import (
 if TYPE_CHECKING:
     from tfinspect.analysis.listing import ls
     from tfinspect.formats.stores import open_store as open
-    from tfinspect.restoring.api import check, fix, restore
+    from tfinspect.restoring.api import check, fix, restore, verify
     from tfinspect.restoring.report import Repaired, Report, Status, Verdict
 
 __version__ = "0.1.0"
@@ -38,13 +38,14 @@ __all__ = [
     "ls",
     "open",
     "restore",
+    "verify",
 ]
 
 # Imported on first use, so that a command pays only for what it needs.
 _LAZY = {
     "ls": "analysis.listing:ls",
     "open": "formats.stores:open_store",
-    **{name: f"restoring.api:{name}" for name in ("check", "fix", "restore")},
+    **{name: f"restoring.api:{name}" for name in ("check", "fix", "restore", "verify")},
     **{name: f"restoring.report:{name}" for name in ("Repaired", "Report", "Status", "Verdict")},
 }
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfinspect
 from tests.generator.graphs import Built
-from tests.generator.specs import STRUCTURAL
+from tests.generator.specs import STRUCTURAL, draw_pair
 
 _TWIN = re.compile(r"twin\d")
 
@@ -88,7 +88,8 @@ def score(pair, truth, report, stock, repaired):
     )
 
 
-def judge(pair, folder):
+def judge_seed(seed, folder):
+    pair = draw_pair(seed)
     saved, model = Built(pair.saved, "saved"), Built(pair.model, "model")
     checkpoint, meta = f"{folder}/saved/model.ckpt", f"{folder}/model.meta"
     with saved.session() as session, saved.graph.as_default():

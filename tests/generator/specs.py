@@ -156,12 +156,12 @@ class Pair:
     decidable: bool
 
 
-def draw_pair(seed, families=FAMILIES, edits=EDITS, draw=draw_model):
+def draw_pair(seed, families=FAMILIES, edits=EDITS, salt=0):
     """One to three edits. Those that read more simply as another edit, as a replaced layer does, are redrawn."""
-    rng = random.Random(seed)
+    rng = random.Random(seed + salt * 1_000_003)
     family = families[seed % len(families)]
     while True:
-        saved = model = draw(family, rng)
+        saved = model = draw_model(family, rng)
         chosen = (edits[seed // len(families) % len(edits)], *rng.sample(edits, rng.randint(0, 2)))
         for edit in dict.fromkeys(chosen):
             saved, model = apply_edit(edit, saved, model, rng)

@@ -43,11 +43,11 @@ def ls(path: PathLike, *, match: str | Sequence[str] = (), saved_graph: PathLike
     saved = open_saved(path, saved_graph)
     store, model = saved.store, saved.model
     holders = {key: each for each in model.variables.values() for key in each.stored_keys}
-    names = Names(store)
+    names = Names((each.name if each.aliases else key for key, each in holders.items()), model.default_names)
     entries = []
     for key in select(holders, match):
         variable, info = holders[key], store.infos[key]
-        generated = variable.role.stands_alone and names.is_generated(key)
+        generated = variable.role.stands_alone and names.is_generated(variable.name if variable.aliases else key)
         entries.append(
             Entry(
                 key,

@@ -21,6 +21,8 @@ _matching = options.together(
     click.option("--new", multiple=True, metavar="PATTERN", help="Declare variables that are meant to start afresh."),
     click.option("--by-order", is_flag=True, help="Settle look-alike variables by their order of creation."),
     click.option("--averages", is_flag=True, help="Fill weights from their moving averages."),
+    click.option("--by-name", is_flag=True, help="Predict Keras's load_weights(by_name=True)."),
+    click.option("--skip-mismatch", is_flag=True, help="Predict Keras's load_weights(skip_mismatch=True)."),
     options.saved_graph,
     options.as_json,
 )
@@ -39,8 +41,9 @@ _matching = options.together(
 def check(checkpoint: str, model: str, as_json: bool, everything: bool, **given: Any) -> int:
     """Say what a stock restore will do, what it should do, and why they differ.
 
-    CHECKPOINT is a checkpoint's prefix, any of its files, its state file or its folder. MODEL is a .meta file, a
-    GraphDef, a SavedModel, an event file or file.py:function, the only spelling that runs code.
+    CHECKPOINT is a checkpoint's prefix, any of its files, its state file, its folder or a Keras weights file. MODEL is
+    a .meta file, a GraphDef, a SavedModel, an event file, a .keras or whole-model .h5 file, or file.py:function, the
+    only spelling that runs code.
 
     Exits 0 only if the verdict is "right".
     """
@@ -60,7 +63,13 @@ def check(checkpoint: str, model: str, as_json: bool, everything: bool, **given:
     )
 )
 @_matching
-@click.option("--output", "-o", "out", type=options.PATH, help="The prefix or folder to write.")
+@click.option(
+    "--output",
+    "-o",
+    "out",
+    type=options.PATH,
+    help="The prefix or folder to write. For Keras, the ending picks the format.",
+)
 @click.option("--code", is_flag=True, help="Print the var_list code that does the same, instead of writing.")
 @click.option("--drop-optimizer", is_flag=True, help="Start all optimizer state afresh.")
 @click.option("--salvage", is_flag=True, help="Keep intact tensors of a damaged checkpoint, and start the rest afresh.")

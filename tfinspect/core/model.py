@@ -1,12 +1,15 @@
 """The description that both sides of a restore are reduced to, whatever their format."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from tfinspect.core.tensors import Box, Shape, TensorStore, box_shape
+from tfinspect.core.tensors import Array, Box, Shape, TensorStore, box_shape
 from tfinspect.core.wiring import Wiring
+
+if TYPE_CHECKING:
+    from tfinspect.formats.object_graph import ObjectGraph
 
 
 class Role(StrEnum):
@@ -44,6 +47,14 @@ class Part(NamedTuple):
     key: str | None
 
 
+class Derivation(NamedTuple):
+    """How a value is made from tensors that are stored in another layout."""
+
+    keys: tuple[str, ...]
+    compute: Callable[..., Array]  # takes their values in that order
+    layout: str  # what they are stored as
+
+
 class Variable(NamedTuple):
     name: str
     shape: Shape | None
@@ -58,6 +69,13 @@ class Variable(NamedTuple):
     constant: int | None = None  # a hash of its initial value, if that is a constant
     reshapes: bool = False  # its loader accepts any shape with as many elements
     parts: tuple[Part, ...] = ()
+    aliases: tuple[str, ...] = ()  # the names that identify it, the most telling first, where its key does not
+    layout: str = ""  # how its values are arranged, where its shape does not settle that
+    derivation: Derivation | None = None
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.layout.startswith("recurrent")
 
     @property
     def pieces(self) -> Sequence[tuple[str, Shape | None]]:
@@ -66,7 +84,21 @@ class Variable(NamedTuple):
 
     @property
     def stored_keys(self) -> list[str]:
+        if self.derivation:
+            return list(dict.fromkeys(self.derivation.keys))
         return [self.key] if self.key is not None else [part.key for part in self.parts if part.key is not None]
+
+
+class Listed(NamedTuple):
+    """A layer that is stored by its position: in a Keras model, or in a list of modules."""
+
+    name: str
+    kind: str  # its class, if known
+    holder: str  # the attributes that lead to its list
+    nesting: tuple[str, ...]  # the classes of the listed objects around it
+    role: str  # if it is an inner part of the listed object, which: `query`
+    weights: tuple[tuple[str, str], ...]  # port and variable
+    settings: int  # a hash of its configuration, if known
 
 
 @dataclass(frozen=True)
@@ -76,6 +108,8 @@ class Model:
     origin: str
     variables: dict[str, Variable]
     wiring: Wiring | None = None
+    listed: tuple[Listed, ...] = ()
+    default_names: frozenset[str] = frozenset()  # further names that are generated: those of its layers' classes
 
     def trained_in(self, trained: Collection[str]) -> "Model":
         """Mark as idle the weights that have nothing to do with these, such as a first copy that was never used."""
@@ -111,3 +145,4 @@ class Saved:
     model: Model
     notes: tuple[str, ...] = ()
     named_graph: str | None = None  # if the user said which graph that is
+    objects: "ObjectGraph | None" = None  # if it is a TF2 checkpoint

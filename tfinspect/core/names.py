@@ -1,13 +1,13 @@
 """Which names a person chose, and which only record creation order."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
 _DEFAULT_NAME = re.compile(
-    r"Variable|variable|"
+    r"Variable|variable|\d+|"
     # Keras and tf.layers
     r"dense|(separable_|depthwise_)?conv(olution)?[123]d(_transpose)?|(batch|layer|group|instance)_?normalization|"
     r"embedding|lstm|gru|simple_?rnn|(lstm|gru|simple_rnn)_cell|bidirectional|time_?distributed|p_?re_?lu|"
@@ -47,6 +47,10 @@ def usual_leaf(leaf: str) -> str:
     return _USUAL_LEAVES.get(leaf, leaf)
 
 
+def is_usual_leaf(leaf: str) -> bool:
+    return leaf in _USUAL_LEAVES
+
+
 def says_something(stem: Iterable[str]) -> bool:
     """Whether a stem has a word in it beyond those that every model has."""
     return any(part not in _USUAL_LEAVES and not is_default(part) for part in stem)
@@ -60,7 +64,7 @@ def natural_order(name: str) -> list[str | int]:
 class Names:
     """A set of names, taken together: `w` is a chosen name alone, and a generated one beside `w_1`."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], defaults: Collection[str] = ()) -> None:
         paths: set[str] = set()
         for name in names:
             while name and name not in paths:
@@ -70,7 +74,7 @@ class Names:
         for path in paths:
             scope, slash, leaf = path.rpartition("/")
             base = split_counter(leaf)[0]
-            if is_default(base):
+            if is_default(base) or base in defaults:
                 self._generated.add(path)
             elif base != leaf and (first := scope + slash + base) in paths:
                 self._generated.update((path, first))
@@ -85,6 +89,6 @@ class Names:
         stem = []
         while name:
             scope, leaf = scope_and_leaf(name)
-            stem.append(split_counter(leaf)[0] if name in self._generated else leaf)
+            stem.append(leaf if name not in self._generated else "0" if leaf.isdecimal() else split_counter(leaf)[0])
             name = scope
         return tuple(reversed(stem))

@@ -40,6 +40,9 @@ def _with_role(variable: Variable, others: Mapping[str, Variable]) -> Variable:
         return variable._replace(
             role=Role.SLOT if owners else Role.OPTIMIZER, owners=owners, slot=f"{inside[1]}/{leaf}"
         )
+    if f"{scope}/recurrent_kernel" in others:  # a Keras layer in a graph
+        resets_after = f"{scope}/bias" in others and len(others[f"{scope}/bias"].shape or ()) == 2
+        return variable._replace(layout="recurrent" + " reset-after" * resets_after)
     if variable.shape == () and (base in _COUNTERS or dtypes.is_integer(variable.dtype)):
         return variable._replace(role=Role.COUNTER)
     return variable

@@ -25,11 +25,13 @@ class Step:
     names: list[str] = field(default_factory=list)  # what the graph calls it and its result
     activation: str = ""
     stride: int = 1
+    transposed: bool = False  # its kernel is used the other way round from `x @ kernel`
+    constant: float | None = None  # the number that an Add adds
     detail: int = 0  # a hash of everything else that affects its result: attributes and constant operands
 
     @property
     def is_layer(self) -> bool:
-        return bool(self.weights) and self.weights[0][0] in (KERNEL, "gamma", "embeddings")
+        return bool(self.weights) and self.weights[0][0] in (KERNEL, "gamma", "embeddings", "recurrent_kernel")
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,9 @@ class Wiring:
 
     def feeders(self, variable: str) -> set[str]:
         """The main weights of the nearest layers that feed this variable's first step."""
-        start = self.producers[self.uses[variable][0][0]]
+        return self.feeders_of(self.producers[self.uses[variable][0][0]])
+
+    def feeders_of(self, start: Iterable[int]) -> set[str]:
         found = (self.steps[index].weights for index in reachable(start, self._weightless_producers, _FEEDER_HOPS))
         return {weights[0][1] for weights in found if weights}
 
@@ -136,6 +140,14 @@ class Wiring:
             return replace(step, weights=list(dict.fromkeys((port, names.get(old, old)) for port, old in step.weights)))
 
         return Wiring([rename(step) if step.weights else step for step in self.steps])
+
+
+def main_first(weights: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A layer's weights in an order that does not depend on the format, with the one that says most about it first."""
+    return sorted(
+        weights,
+        key=lambda each: ("recurrent" not in each[0], not each[0].endswith((KERNEL, "gamma", "embeddings")), each[0]),
+    )
 
 
 def _absorb(layer: Step, op: Step) -> bool:

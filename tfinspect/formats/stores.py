@@ -1,15 +1,68 @@
-"""Open whatever stored tensors a path means."""
+"""Open whatever stored tensors a path means. Formats are known by content."""
 
+import os
+import re
+
+from tfinspect.core.errors import InputError
 from tfinspect.core.tensors import TensorStore
+from tfinspect.core.words import some
 from tfinspect.formats import storage
 from tfinspect.formats.bundle import Bundle
-from tfinspect.formats.locate import locate
+from tfinspect.formats.locate import SAVED_MODEL_FILES, locate, prefixes_in
 from tfinspect.formats.v1 import V1Checkpoint
+
+KERAS_ENDINGS = (".h5", ".hdf5", ".keras", ".weights.json")
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_SHARD = re.compile(r"_\d{5}\.weights\.h5$")
 
 
 def open_store(path: storage.PathLike) -> TensorStore:
-    """Open a checkpoint as a read-only mapping from key to numpy array, read on demand."""
-    found = locate(storage.as_path(path))
+    """Open a checkpoint or Keras file as a read-only mapping from key to numpy array, read on demand."""
+    path = storage.as_path(path)
+    if (store := open_keras_file(path)) is not None:
+        return store
+    found = locate(path)
     store = V1Checkpoint(found.prefix, found.v1_files) if found.v1_files else Bundle(found.prefix)
     store.notes = found.notes
     return store
+
+
+def open_keras_file(path: str) -> TensorStore | None:
+    if storage.is_folder(path):
+        path = _only_keras_file(path) or path
+    if storage.is_file(index := _SHARD.sub(".weights.json", path)):
+        path = index
+    head = storage.read(path, 0, 512) if storage.is_file(path) else b""
+    if head.startswith(_HDF5):
+        from tfinspect.formats.hdf5 import Hdf5Store
+
+        return Hdf5Store(path)
+    if head.startswith(b"PK") and _is_keras_archive(path, head):
+        from tfinspect.formats.hdf5 import Hdf5Store
+        from tfinspect.formats.keras_archive import KerasArchive
+
+        return Hdf5Store(path, archive=KerasArchive(path))
+    if head.lstrip().startswith(b"{") and (b'"weight_map"' in head or path.endswith(".weights.json")):
+        from tfinspect.formats.hdf5 import open_sharded
+
+        return open_sharded(path)
+    return None
+
+
+def _is_keras_archive(path: str, head: bytes) -> bool:
+    """By its list of members at the end or, if that was cut off, by its first member."""
+    listed = re.search(rb"(?<![\w/])model\.weights\.h5|\0model\.weights\.h5", storage.read(path, -(1 << 16)))
+    return listed is not None or head[30:].startswith((b"metadata.json", b"config.json"))
+
+
+def keras_files_in(folder: str) -> list[str]:
+    return [name for name in storage.names_in(folder) if name.endswith(KERAS_ENDINGS) and not _SHARD.search(name)]
+
+
+def _only_keras_file(folder: str) -> str | None:
+    names = keras_files_in(folder)
+    if not names or prefixes_in(folder) or any(name in SAVED_MODEL_FILES for name in storage.names_in(folder)):
+        return None
+    if len(names) > 1:
+        raise InputError(f"{folder} holds several Keras files ({some(names)}). Name the one that you mean.")
+    return os.path.join(folder, names[0])

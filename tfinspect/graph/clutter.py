@@ -7,8 +7,7 @@ from tfinspect.core.wiring import ACTIVATIONS, reachable
 from tfinspect.graph import ops
 from tfinspect.graph.flat import FlatGraph
 
-_ONES = (struct.pack("<f", 1), struct.pack("<d", 1))
-_HALF_ONES = (0x3C00, 0x3F80)  # float16 and bfloat16
+_FLOAT16 = 19  # in the DataType enum
 
 
 def backward_nodes(graph: FlatGraph) -> set[int]:
@@ -18,7 +17,7 @@ def backward_nodes(graph: FlatGraph) -> set[int]:
     gradient_scopes = {name.partition("_grad/")[0] + "/" for name in graph.names if "_grad/" in name}
     scopes = set()
     for node in graph.nodes_of(frozenset({"Fill"})):
-        if len(graph.inputs[node]) == 2 and _is_one(graph, graph.inputs[node][1]):
+        if len(graph.inputs[node]) == 2 and scalar_value(graph, graph.inputs[node][1]) == 1:
             scope = scope_and_leaf(graph.names[node])[0] + "/"
             named_as_seed = scope_and_leaf(graph.names[node])[1].startswith(("Fill", "grad_ys"))
             if named_as_seed and any(other.startswith(scope) for other in gradient_scopes):
@@ -30,13 +29,18 @@ def backward_nodes(graph: FlatGraph) -> set[int]:
     return reachable(start, graph.consumers)
 
 
-def _is_one(graph: FlatGraph, node: int) -> bool:
+def scalar_value(graph: FlatGraph, node: int) -> float | None:
+    """The value of a constant that is a single float."""
     value = graph.attr(node, "value")
-    if value is None:
-        return False
+    if value is None or value.tensor.tensor_shape.dim:
+        return None
     tensor = value.tensor
-    listed = [*tensor.float_val[:2], *tensor.double_val[:2]]
-    return listed == [1] or tensor.tensor_content in _ONES or any(half in _HALF_ONES for half in tensor.half_val[:1])
+    if tensor.half_val:  # a bfloat16 is the upper half of a float32
+        bits = struct.pack("<H", tensor.half_val[0] & 0xFFFF)
+        return float(
+            struct.unpack("<e", bits)[0] if tensor.dtype == _FLOAT16 else struct.unpack("<f", b"\0\0" + bits)[0]
+        )
+    return next(iter([*tensor.float_val[:1], *tensor.double_val[:1]]), None)
 
 
 def _is_empty(graph: FlatGraph, node: int) -> bool:

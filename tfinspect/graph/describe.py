@@ -11,6 +11,7 @@ from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.partitions import Pieces, join_pieces
 from tfinspect.core.roles import assign_roles
 from tfinspect.core.tensors import Box, Shape
+from tfinspect.core.wiring import KERNEL
 from tfinspect.formats import slices
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.formats.protos import Message, declared_shape
@@ -49,7 +50,11 @@ class Graph:
         }
         trainable = {name for name in standing.values() if variables[name].trainable}
         wiring = trace_forward(self.flat, standing, trainable)
-        for name in wiring.uses:
+        for name, uses in wiring.uses.items():
+            if uses[0][1] == KERNEL and not variables[name].layout:
+                variables[name] = variables[name]._replace(
+                    layout="transposed" if wiring.first_step(name).transposed else "plain"
+                )
             if variables[name].role == Role.SLOT:  # only named like one
                 variables[name] = variables[name]._replace(role=Role.WEIGHT, owners=(), slot="")
         return Model(self.path, variables, wiring).trained_in(trained)

@@ -4,12 +4,13 @@ Each tensor is either data, which makes a step, or static: computed from constan
 fold into the step that takes them, so that `MatMul(x, Transpose(w))` is one layer whose kernel is `w`.
 """
 
+import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfinspect.core.wiring import ANY_PORT, BIAS, Step, Wiring, reachable
 from tfinspect.graph import ops
-from tfinspect.graph.clutter import backward_nodes, forward_results
+from tfinspect.graph.clutter import backward_nodes, forward_results, scalar_value
 from tfinspect.graph.flat import FlatGraph, dataflow_order
 from tfinspect.graph.idioms import ABSENT, Simplified
 
@@ -69,6 +70,8 @@ class _Tracer:
             if op in ("Identity", "Reshape", "Squeeze") and isinstance(value, int):
                 self._steps[value].names.append(self._graph.names[node])
             return value
+        if op == "Transpose" and len(inputs) == 2 and _is_identity(self._graph, inputs[1]):
+            return self._values.get(inputs[0], _UNKNOWN)
         if op == "Const":
             return Static(constant_digest(self._graph, node))
         if op in ops.VARIABLES:
@@ -146,9 +149,25 @@ class _Tracer:
             step.inputs = [(ANY_PORT, step.inputs[0][1])]
         if (strides := self._graph.attr(node, "strides")) is not None:
             step.stride = max(strides.list.i, default=1)
+        if op == "MatMul" and step.weights:
+            step.transposed = self._is_transposed(node, operands)
+        if op == "Add" and not step.weights:
+            scalars = (scalar_value(self._graph, self._graph.origin(source)) for source in self._simple.inputs[node])
+            step.constant = next((scalar for scalar in scalars if scalar is not None), None)
         step.detail = hash((self._attributes(node, op), *sorted(constants)))
         self._steps.append(step)
         return len(self._steps) - 1
+
+    def _is_transposed(self, node: int, operands: list[int | Static]) -> bool:
+        side, weight = [
+            (number, each) for number, each in enumerate(operands) if isinstance(each, Static) and each.weights
+        ][-1]
+        flags = (
+            self._graph.attr(node, name) for name in (("transpose_b", "adj_y") if side else ("transpose_a", "adj_x"))
+        )
+        return (
+            (side == 0) + sum(flag is not None and flag.b for flag in flags) + weight.weights[0][0].count("<Transpose")
+        ) % 2 == 1
 
     def _attributes(self, node: int, op: str) -> int:
         proto = self._graph.protos[node]
@@ -156,6 +175,11 @@ class _Tracer:
             return 0
         names = sorted(name for name in proto.attr if name[:1] != "_" and name not in _IGNORED_ATTRS)
         return hash(tuple((name, proto.attr[name].SerializeToString()) for name in names))
+
+
+def _is_identity(graph: FlatGraph, permutation: int) -> bool:
+    value = graph.attr(graph.origin(permutation), "value")
+    return value is not None and value.tensor.tensor_content == struct.pack("<2i", 0, 1)
 
 
 def _norm_port_order(port: str) -> tuple[bool, str]:

@@ -12,32 +12,47 @@ from typing import Any
 from tfinspect.core.errors import Error, InputError
 from tfinspect.formats import storage
 from tfinspect.live.imports import tensorflow
-from tfinspect.live.objects import live_target
+from tfinspect.live.objects import live_target, recognised
 from tfinspect.live.sessions import SessionTarget
 from tfinspect.restoring.targets.base import Target
 
 
 def built_target(path: str, function: str) -> Target:
-    """The function takes no arguments, and builds its model in the default graph or returns it."""
+    """The function takes no arguments. It returns a model, or builds one in the default graph.
+
+    It is called eagerly first, as Keras and modules need, and once more in a graph if that gave no model.
+    """
     origin = f"{path}:{function}"
     if not storage.is_file(path):
         raise InputError(f"{path}: no such file. Check the path.")
     tf = tensorflow(f"Building the model in {origin}")
-    with running_user_code(path), tf.Graph().as_default() as graph:
-        built = _find(runpy.run_path(path, run_name="tfinspect_model"), path, function)()
+    with running_user_code(path):
+        try:
+            built = _call(path, function)
+        except (RuntimeError, AttributeError, NotImplementedError, TypeError, ValueError) as error:
+            if "eager" not in str(error).lower():
+                raise
+            built = None
+        graph = tf.compat.v1.get_default_graph()
+        if (target := recognised(built, origin)) is not None:
+            return target
+        if tf.executing_eagerly():
+            with tf.Graph().as_default() as graph:
+                built = _call(path, function)
     if isinstance(built, tf.compat.v1.train.Saver):
         return SessionTarget(graph, origin, saver=built)
     return live_target(built if isinstance(built, tf.Graph) else getattr(built, "graph", graph), origin)
 
 
-def _find(namespace: dict[str, Any], path: str, function: str) -> Any:
+def _call(path: str, function: str) -> Any:
+    namespace = runpy.run_path(path, run_name="tfinspect_model")
     first, *rest = function.split(".")
     found = functools.reduce(lambda owner, name: getattr(owner, name, None), rest, namespace.get(first))
     if not callable(found):
         raise InputError(
             f"{path} defines no function {function}. Name one that takes no arguments and builds the model."
         )
-    return found
+    return found()
 
 
 @contextlib.contextmanager

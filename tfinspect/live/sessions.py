@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
+from tfinspect.core.dtypes import to_numpy
 from tfinspect.core.errors import RefusedError, UsageError
 from tfinspect.core.model import Variable
 from tfinspect.core.tensors import Array, box_index, fits
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.graph.describe import Graph
 from tfinspect.live.imports import tensorflow
-from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.repair import Repair, assemble
 from tfinspect.restoring.targets.saver import SaverTarget
 
 
@@ -26,10 +28,30 @@ class SessionTarget(SaverTarget):
             )
         super().__init__(Graph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString()))))
 
-    def assign(self, repair: Repair) -> None:
+    def _open_session(self) -> Any:
         session = self._session or self._tf.compat.v1.get_default_session()
         if session is None or session.graph is not self._live:
             raise UsageError("A graph holds no values. Pass the session to restore into, or make it the default one.")
+        return session
+
+    def present_value(self, variable: Variable) -> "Array | None":
+        session = self._open_session()
+        live = {each.op.name: each for each in self._live.get_collection("variables")}
+        try:
+            values = [
+                np.asarray(value, to_numpy(variable.dtype))
+                for value in session.run([live[name] for name, _ in variable.pieces])
+            ]
+        except (KeyError, self._tf.errors.OpError):
+            return None
+        return (
+            assemble(variable, zip((part.box for part in variable.parts), values, strict=True))
+            if variable.parts
+            else values[0]
+        )
+
+    def assign(self, repair: Repair) -> None:
+        session = self._open_session()
         values = {
             name: value
             for each in repair.variables
@@ -37,7 +59,7 @@ class SessionTarget(SaverTarget):
             for name, value in _pieces(each, repair.value(each))
         }
         feeds = [self._assignment(name, value) for name, value in values.items()]
-        fresh = [name for each in repair.fresh for name in self._needing_initial_values(session, each)]
+        fresh = [name for each in repair.fresh for name in self._needing_initial_values(each)]
         initial = self._run_initializers(session, fresh)
         feeds += [self._assignment(name, value) for name, value in zip(fresh, initial, strict=True)]
         for batch in _without_shared_tensors(feeds):
@@ -61,25 +83,12 @@ class SessionTarget(SaverTarget):
             fed = self._tf.compat.v1.placeholder(op.inputs[1].dtype)
             return self._live.create_op(op.type, [op.inputs[0], fed], attrs=dict(op.node_def.attr)), fed, value
 
-    def _needing_initial_values(self, session: Any, variable: Variable) -> list[str]:
+    def _needing_initial_values(self, variable: Variable) -> list[str]:
         """A new weight keeps any values of the right shape that it has, which may come from another checkpoint."""
-        live = {each.op.name: each for each in self._live.get_collection("variables")}
-        needing = []
-        for name, shape in variable.pieces:
-            try:
-                keeps = (
-                    variable.role.stands_alone
-                    and name in live
-                    and fits(shape, getattr(session.run(live[name]), "shape", ()))
-                )
-            except self._tf.errors.OpError:
-                keeps = False
-            needing += [name] * (not keeps)
-        return needing
+        value = self.present_value(variable) if variable.role.stands_alone else None
+        return [] if value is not None and fits(variable.shape, value.shape) else [name for name, _ in variable.pieces]
 
     def _run_initializers(self, session: Any, names: list[str]) -> "list[Array]":
-        import numpy as np
-
         try:
             return [np.asarray(value) for value in session.run([self._initializer(name).inputs[1] for name in names])]
         except self._tf.errors.OpError as error:

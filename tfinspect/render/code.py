@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from tfinspect.core.errors import RefusedError
+from tfinspect.core.errors import RefusedError, UsageError
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.words import shape_text
 from tfinspect.render.page import printable
@@ -14,6 +14,10 @@ _LAYER_WORDS = {"MatMul": "dense", "BatchNorm": "norm", "Gather": "embedding", "
 
 
 def repair_code(repair: Repair) -> str:
+    if repair.diagnosis.target.loader != "Saver.restore" or repair.store.format == "Keras weights":
+        raise UsageError(
+            "A var_list is for a graph and a TensorFlow checkpoint. Write a file with -o, or call tfinspect.restore."
+        )
     return "\n".join([*_restoring(repair), *_naming(repair)]) + "\n"
 
 

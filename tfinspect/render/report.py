@@ -1,7 +1,7 @@
 """The views of `check` and `fix`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, shape_text, some
@@ -30,7 +30,7 @@ def report_page(report: Report, everything: bool = False, page: Page | None = No
         page.paragraph(cause.text, lead="- " if len(report.causes) > 1 else "")
     page.gap()
     shown = list(report.variables) if everything else _remarkable(report.variables)
-    rows = list(map(_cells, shown))
+    rows = [_cells(row, report.saved_names) for row in shown]
     columns = slice(None if page.fits(_HEADER, rows) else -1)  # long names explain themselves
     page.table(_HEADER[columns], [row[columns] for row in rows])
     _add_folded(page, report, shown, everything)
@@ -55,12 +55,12 @@ def _remarkable(rows: Sequence[Row]) -> list[Row]:
     return shown
 
 
-def _cells(row: Row) -> list[Cell]:
+def _cells(row: Row, names: Mapping[str, str]) -> list[Cell]:
     if row.status == Status.AMBIGUOUS:
-        should = some(row.candidates, 1, "or") + "?" * (len(row.candidates) == 1)
+        should = some([names.get(key, key) for key in row.candidates], 1, "or") + "?" * (len(row.candidates) == 1)
     else:
-        should = row.source or "fresh"
-    gets = (row.loads or "nothing", "red" if row.misloaded else "")
+        should = names.get(row.source or "", row.source or "fresh")
+    gets = (names.get(row.loads or "", row.loads or "nothing"), "red" if row.misloaded else "")
     return [
         (row.name, "bold"),
         shape_text(row.shape),
@@ -83,7 +83,9 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row], everything: bo
         page.paragraph(f"{'Not shown: ' if shown else ''}{some(folded)}. --all lists every row.", "dim")
     if report.unused and not any(row.status == Status.AMBIGUOUS for row in report.variables):
         page.paragraph(
-            f"Unused in the checkpoint: {some(report.unused, len(report.unused) if everything else 3)}.", "dim"
+            "Unused in the checkpoint: "
+            f"{some([report.saved_names.get(key, key) for key in report.unused], len(report.unused) if everything else 3)}.",
+            "dim",
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from tfinspect.core.errors import DamageError, RefusedError
+from tfinspect.core.errors import DamageError, RefusedError, UsageError
 from tfinspect.formats import storage
 from tfinspect.formats.storage import PathLike
 from tfinspect.restoring.diagnosis import Diagnosis
@@ -11,10 +11,12 @@ from tfinspect.restoring.hints import Hints, Rules, read_rules
 from tfinspect.restoring.report import Repaired, Report, Status
 from tfinspect.restoring.reporting import make_report
 from tfinspect.restoring.saved import open_saved
+from tfinspect.restoring.targets.base import LoaderOptions
 from tfinspect.restoring.targets.opening import open_target
 
 if TYPE_CHECKING:
     from tfinspect.restoring.repair import Repair
+    from tfinspect.restoring.verification import Verification
 
 
 class MatchOptions(TypedDict, total=False):
@@ -28,6 +30,9 @@ class MatchOptions(TypedDict, total=False):
     """Fill weights from their moving averages."""
     saved_graph: PathLike | None
     """The graph that wrote the checkpoint, if it is not beside it."""
+    by_name: bool
+    skip_mismatch: bool
+    """Predict Keras's `load_weights` with these arguments."""
 
 
 class RepairOptions(MatchOptions, total=False):
@@ -86,6 +91,14 @@ def restore(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions
     return report
 
 
+def verify(checkpoint: PathLike, model: object, **options: Unpack[MatchOptions]) -> "Verification":
+    """Compare a live model's present values with the checkpoint, and say which came from where."""
+    from tfinspect.restoring.verification import compare_live_values
+
+    _reject_unknown(options, MatchOptions)
+    return compare_live_values(_diagnose(checkpoint, model, False, options))
+
+
 def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> "Repair":
     from tfinspect.restoring.repair import Repair
 
@@ -103,7 +116,14 @@ def _diagnose(checkpoint: PathLike, model: object, verify: bool, options: MatchO
         options.get("by_order", False),
     )
     saved = open_saved(checkpoint, options.get("saved_graph"))
-    return Diagnosis(saved, open_target(model), hints, options.get("averages", False), verify)
+    target = open_target(model)
+    target.loader_options = LoaderOptions(options.get("by_name", False), options.get("skip_mismatch", False))
+    if any(target.loader_options) and not target.takes_loader_options:
+        raise UsageError(
+            f"by_name and skip_mismatch are arguments of Keras's load_weights, and {target.model.origin} is not a "
+            "Keras model."
+        )
+    return Diagnosis(saved, target, hints, options.get("averages", False), verify)
 
 
 def _reject_unknown(options: Iterable[str], known: type) -> None:

@@ -1,10 +1,10 @@
 """Set what the stock loader does beside what belongs where."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from tfinspect.core.errors import InputError
-from tfinspect.core.model import Role, Saved, Variable
+from tfinspect.core.model import Model, Role, Saved, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX
 from tfinspect.core.partitions import join_named_parts
 from tfinspect.core.tensors import Damage, Shape
@@ -19,13 +19,10 @@ MAX_CANDIDATES = 100
 
 class Diagnosis:
     def __init__(self, saved: Saved, target: Target, hints: Hints, averages: bool, verify: bool) -> None:
-        if not target.model.variables:
-            raise InputError(
-                f"{target.model.origin} has no variables: it is frozen, or not built yet. Name the model as it is "
-                "trained, after it has been built or called once."
-            )
         self.prediction = target.predict(saved)
         self.model = join_named_parts(target.model, saved.model)
+        if any(each.aliases for each in self.model.variables.values()):
+            self.model, saved = _as_loaded(self.model, self.prediction.loads), _with_cells_for(self.model, saved)
         self.saved = replace(saved, model=join_named_parts(saved.model, self.model))
         self.target, self.hints, self.wants_averages, self._verify = target, hints, averages, verify
         self.matching = match(self.model, self.saved.model, hints)
@@ -114,15 +111,37 @@ class Diagnosis:
         ]
         return (*self.prediction.failures, *unreadable)
 
+    @property
+    def is_unbuilt(self) -> bool:
+        sides = (self.model, self.saved.model)
+        return [any(each.role == Role.WEIGHT for each in side.variables.values()) for side in sides] == [False, True]
+
     @cached_property
     def verdict(self) -> Verdict:
         if self.failures:
             return Verdict.FAILS
+        if self.prediction.if_unbuilt:
+            return self.prediction.if_unbuilt
         if any(row.misloaded for row in self.rows):
             return Verdict.WRONG
         if any(row.status == Status.AMBIGUOUS and row.loads for row in self.rows):
             return Verdict.UNSURE
         return Verdict.RIGHT
+
+
+def _as_loaded(model: Model, loads: Mapping[str, str]) -> Model:
+    """Which key a layer's loader asks for depends on the checkpoint's format."""
+    return replace(
+        model, variables={name: each._replace(key=loads.get(name)) for name, each in model.variables.items()}
+    )
+
+
+def _with_cells_for(model: Model, saved: Saved) -> Saved:
+    if not any(each.is_recurrent for each in model.variables.values()):
+        return saved
+    from tfinspect.graph.cells import with_keras_cells
+
+    return replace(saved, model=with_keras_cells(saved.model))
 
 
 def _key(saved: Variable) -> str:

@@ -29,9 +29,15 @@ class Explainer:
         self._gone = [
             each for each in self._saved.variables.values() if each.role == Role.WEIGHT and each.name not in spoken_for
         ]
-        self._twice = list(self._built_twice())
+        is_graph = not any(each.aliases for each in (*self._weights[:1], *self._gone[:1]))
+        self._twice = list(self._built_twice()) if is_graph else []
+        self._particular = list(diagnosis.target.explain(diagnosis))
+        explained = {finding.kind for finding in self._particular} - {"left_out"}
+        self._names_matter = diagnosis.target.names_matter and not explained and diagnosis.verdict != Verdict.RIGHT
 
     def causes(self) -> tuple[Finding, ...]:
+        if not self._weights and self._diagnosis.is_unbuilt:
+            return (Finding("unbuilt", "The model has no variables yet. Build it, or call it once, before loading."),)
         if self._weights and not self._pairs and not self._matching.doubts and not self._matching.declared_new:
             unrelated = (
                 "No weight of the model has a counterpart in the checkpoint. It was probably saved from another model."
@@ -40,12 +46,13 @@ class Explainer:
         return (
             *self._damage(),
             *self._twice,
-            *self._renames(),
+            *self._particular,
+            *(self._renames() if self._names_matter else ()),
             *self._added_and_removed(),
-            *self._order(),
+            *(self._order() if self._names_matter else ()),
             *self._reshaped(),
             *self._ambiguity(),
-            *self._left_out(),
+            *self._layouts(),
             *self._storage(),
             *self._averages(),
             *self._optimizer(),
@@ -53,6 +60,13 @@ class Explainer:
 
     def notes(self) -> Iterator[str]:
         yield from self._diagnosis.saved.notes
+        left = [each for each in self._saved.variables.values() if each.role == Role.SLOT and each.aliases]
+        state = [each.role for each in self._model.variables.values() if each.role.is_optimizer_state]
+        if left and state and Role.SLOT not in state:
+            yield (
+                "The model's optimizer has no slots yet, so a repair leaves the saved ones out. Build it first "
+                "to keep them."
+            )
         if rewired := list(self._rewired()):
             yield f"Matched by the name that you chose, although wired differently now: {some(rewired)}."
         loaded = {self._matching.pairs.get(each.name) for each in self._weights if not _asks_for_average(each)}
@@ -135,14 +149,14 @@ class Explainer:
 
     def _added_and_removed(self) -> Iterator[Finding]:
         undeclared = [each for each in self._new if each.name not in self._matching.declared_new]
-        shifted = bool(self._renumbered()) and self._kept_order()
+        shifted = self._names_matter and not self._matching.doubts and bool(self._renumbered()) and self._kept_order()
         shift = " Generated names follow creation order, so those after it have shifted." * shifted
         if undeclared:
             yield Finding(
                 "inserted", f"New in the model, with nothing saved for it: {_layers(self._model, undeclared)}.{shift}"
             )
             shift = ""
-        if gone := [each for each in self._gone if not each.idle]:
+        if gone := [each for each in self._gone if not each.idle and each.name not in self._matching.declared_new]:
             yield Finding("removed", f"Saved, but no longer in the model: {_layers(self._saved, gone)}.{shift}")
             shift = ""
         if shift and not self._twice:
@@ -214,11 +228,13 @@ class Explainer:
         doubtful = [
             each.name
             for each in self._diagnosis.variables
-            if each.role.stands_alone and each.name in self._matching.doubts
+            if each.role.stands_alone and each.name in self._matching.doubts and each.name not in self._matching.clashes
         ]
         if not doubtful:
             return
-        if self._saved.wiring is None:
+        if self._saved.listed and (self._saved.wiring is None or self._model.wiring is None):
+            why = "Unnamed layers have the same shapes, and their order alone cannot place"
+        elif self._saved.wiring is None:
             why = "No graph was saved with the checkpoint, and names and shapes alone cannot place"
         elif self._model.wiring is None or doubtful[0] not in self._model.wiring.uses:
             why = "No computation uses them, and names and shapes alone cannot place"
@@ -230,18 +246,29 @@ class Explainer:
             why = "Layers look alike, and the wiring fits more than one answer for"
         yield Finding("ambiguous", f"{why} {some(doubtful)}.")
 
-    def _left_out(self) -> Iterator[Finding]:
-        skipped = [
-            each.name for each in self._weights if not each.stored_keys and each.name not in self._matching.declared_new
-        ]
-        if skipped:
+    def _layouts(self) -> Iterator[Finding]:
+        if clashes := self._matching.clashes:
+            stored = self._saved.variables[next(iter(clashes.values()))]
+            how = "" if stored.layout in ("", "plain", "recurrent") else f" ({stored.layout} layout)"
             yield Finding(
-                "left_out", f"The model's Saver leaves out {some(skipped)}: it has a var_list, or was made too early."
+                "layout",
+                f"{stored.key}{how} is laid out differently from {some(list(clashes))}, in a way that cannot be "
+                "converted with certainty. It is not copied just because a shape fits.",
+            )
+        sources = self._diagnosis.sources
+        converted = {name: source.derivation.layout for name, source in sources.items() if source.derivation}
+        if converted and self._diagnosis.verdict != Verdict.RIGHT:
+            yield Finding(
+                "layout", f"A repair converts {some(list(converted))} from {some(sorted(set(converted.values())))}."
             )
 
     def _storage(self) -> Iterator[Finding]:
         sources = [(self._model.variables[name], source) for name, source in self._diagnosis.sources.items()]
-        if casts := [(mine, theirs) for mine, theirs in sources if mine.dtype != theirs.dtype]:
+        if casts := [
+            (mine, theirs)
+            for mine, theirs in sources
+            if mine.dtype != theirs.dtype and not self._diagnosis.target.casts
+        ]:
             mine, theirs = casts[0]
             others = f" So do {count(len(casts) - 1, 'more variable')}." * (len(casts) > 1)
             yield Finding(
@@ -250,7 +277,9 @@ class Explainer:
         if cut := [
             (mine, theirs)
             for mine, theirs in sources
-            if mine.role == Role.WEIGHT and len(mine.stored_keys) not in (0, len(theirs.stored_keys))
+            if mine.role == Role.WEIGHT
+            and not theirs.derivation
+            and len(mine.stored_keys) not in (0, len(theirs.stored_keys))
         ]:
             mine, theirs = cut[0]
             keys = f"saved as {some(theirs.stored_keys)} and asked for as {some(mine.stored_keys)}"
@@ -279,7 +308,7 @@ class Explainer:
     def _optimizer(self) -> Iterator[Finding]:
         def lacks_state(variable: Variable) -> bool:
             has_weight = not variable.owners or any(owner in self._matching.pairs for owner in variable.owners)
-            return has_weight and self._is_unmatched(variable) and bool(variable.stored_keys)
+            return has_weight and self._is_unmatched(variable) and bool(variable.stored_keys or variable.aliases)
 
         lacking = [each for each in self._model.variables.values() if lacks_state(each) and each.role != Role.WEIGHT]
         if mine := _optimizer_names(each for each in lacking if each.role.is_optimizer_state):

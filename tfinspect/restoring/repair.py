@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from tfinspect.core import dtypes
 from tfinspect.core.errors import DamageError, RefusedError
 from tfinspect.core.model import Role, Variable
-from tfinspect.core.tensors import Array, box_index, fits
+from tfinspect.core.tensors import Array, TensorStore, box_index, fits
 from tfinspect.core.words import count, some
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.reporting import settling_advice
@@ -22,11 +22,20 @@ class Repair:
         self.variables = diagnosis.variables
         self.inputs = (*self.store.files, diagnosis.saved.model.origin, *diagnosis.target.files)
         self.notes: list[str] = []
-        self._rounding = rounding
+        self._rounding = rounding or diagnosis.target.casts
+        if diagnosis.is_unbuilt:
+            raise RefusedError(f"{self.model.origin} has no variables yet. Build it, or call it once, and try again.")
         wanted = {each.name for each in self.variables if not (drop_optimizer and each.role.is_optimizer_state)}
         if doubtful := [
             each.name for each in self.variables if each.name in wanted and each.name in diagnosis.matching.doubts
         ]:
+            if clashing := [name for name in doubtful if name in diagnosis.matching.clashes]:
+                stored = diagnosis.saved.model.variables[diagnosis.matching.clashes[clashing[0]]].key
+                raise RefusedError(
+                    f"{stored} is laid out differently from {some(clashing)}, and cannot be converted with "
+                    "certainty. Name the graph that wrote it with --saved-graph, convert it yourself, or declare "
+                    "those variables with --new."
+                )
             raise RefusedError(
                 f"The evidence fits more than one answer for {some(doubtful)}. {settling_advice(diagnosis)}"
             )
@@ -72,6 +81,7 @@ class Repair:
         source = self.sources.get(variable.name)
         if (
             source
+            and not source.derivation
             and source.dtype == variable.dtype
             and dtypes.itemsize(source.dtype)
             and fits(variable.shape, source.shape)
@@ -80,34 +90,37 @@ class Repair:
         return None
 
     def value(self, variable: Variable) -> Array:
-        source = self.sources[variable.name]
-        if source.key is not None:
-            value = self.store[source.key]
-        else:
-            value = assemble(source, ((part.box, self.store[part.key or part.name]) for part in source.parts))
-        if not fits(variable.shape, value.shape):
-            value = value.reshape(variable.shape)
-        return value if source.dtype == variable.dtype else self._cast(value, source, variable)
+        return saved_value(self.store, self.sources[variable.name], variable, self._rounding)
 
-    def _cast(self, value: Array, source: Variable, variable: Variable) -> Array:
-        import numpy as np
 
-        with np.errstate(all="ignore"):
-            cast = value.astype(dtypes.to_numpy(variable.dtype))
-            exact = ((cast.astype(value.dtype) == value) & ((cast < 0) == (value < 0))) | (
-                (cast != cast) & (value != value)
-            )
-            roundable = dtypes.is_float(variable.dtype) and bool((np.isfinite(cast) == np.isfinite(value)).all())
-        if not exact.all() and not (roundable and self._rounding):
-            remedy = (
-                "Pass --round to accept that."
-                if roundable
-                else f"Make {variable.name} {source.dtype}, or declare it with --new."
-            )
-            raise RefusedError(
-                f"Casting {source.name} from {source.dtype} to {variable.dtype} would change its values. {remedy}"
-            )
-        return cast
+def saved_value(store: TensorStore, source: Variable, variable: Variable, rounding: bool = False) -> Array:
+    """A saved variable's values, in the shape and type of the variable that gets them."""
+    if source.derivation:
+        value = source.derivation.compute(*(store[key] for key in source.derivation.keys))
+    elif source.key is not None:
+        value = store[source.key]
+    else:
+        value = assemble(source, ((part.box, store[part.key or part.name]) for part in source.parts))
+    if not fits(variable.shape, value.shape):
+        value = value.reshape(variable.shape or ())
+    return value if source.dtype == variable.dtype else _cast(value, source, variable, rounding)
+
+
+def _cast(value: Array, source: Variable, variable: Variable, rounding: bool) -> Array:
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        cast = value.astype(dtypes.to_numpy(variable.dtype))
+        exact = ((cast.astype(value.dtype) == value) & ((cast < 0) == (value < 0))) | (
+            (cast != cast) & (value != value)
+        )
+        roundable = dtypes.is_float(variable.dtype) and bool((np.isfinite(cast) == np.isfinite(value)).all())
+    if not exact.all() and not (roundable and rounding):
+        remedy = "Pass --round to accept that." if roundable else f"Make it {source.dtype}, or declare it with --new."
+        raise RefusedError(
+            f"Casting {variable.name} from {source.dtype} to {variable.dtype} would change its values. {remedy}"
+        )
+    return cast
 
 
 def assemble(variable: Variable, pieces: "Iterable[tuple[Box, Array]]") -> Array:

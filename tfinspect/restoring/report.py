@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfinspect.core.model import Role
 from tfinspect.core.tensors import Shape
+from tfinspect.render.displayed import Displayed
 
 
 class Verdict(StrEnum):
@@ -62,12 +63,15 @@ class Failure(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class Report(Displayed):
+    view = "tfinspect.render.report:report_page"
+
     verdict: Verdict
     outcome: str  # what the stock loader does, in a sentence
     causes: tuple[Finding, ...]  # the most telling first
     variables: tuple[Row, ...]  # weights in dataflow order, then the rest
     unused: tuple[str, ...]  # keys that belong in no variable
+    saved_names: dict[str, str]  # for keys that are only positions or paths, the saved variable's name
     failures: tuple[Failure, ...]
     notes: tuple[str, ...]
     advice: str  # what to do next
@@ -76,27 +80,12 @@ class Report:
     model: str
     saved_graph: str | None
 
-    def to_json(self) -> dict[str, Any]:
-        from tfinspect.render.data import as_data
 
-        return dict(as_data(self))
-
-    def __str__(self) -> str:
-        from tfinspect.render.report import report_page
-
-        return report_page(self).text()
-
-    __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        from tfinspect.render.report import report_page
-
-        return report_page(self).html()
-
-
-@dataclass(frozen=True)
-class Repaired:
+@dataclass(frozen=True, repr=False)
+class Repaired(Displayed):
     """What `fix` wrote."""
+
+    view = "tfinspect.render.report:repaired_page"
 
     path: str  # what the model's loader takes
     files: tuple[str, ...]

@@ -21,6 +21,7 @@ def make_report(diagnosis: Diagnosis) -> Report:
         causes=causes,
         variables=diagnosis.rows,
         unused=diagnosis.unused,
+        saved_names={each.key: each.name for each in saved.model.variables.values() if each.aliases and each.key},
         failures=diagnosis.failures,
         notes=tuple(explainer.notes()),
         advice=advice,
@@ -37,6 +38,11 @@ def _outcome(diagnosis: Diagnosis) -> str:
         more = f" ({count(len(failures) - 1, 'more problem')} behind it)" * (len(failures) > 1)
         return f"{loader} raises {failures[0].error}: {failures[0].text}{more}."
     weights = [row for row in diagnosis.rows if row.role == Role.WEIGHT]
+    if diagnosis.is_unbuilt:
+        later = (
+            "may load values later, as variables are made" if diagnosis.verdict == Verdict.UNSURE else "loads nothing"
+        )
+        return f"{loader} raises nothing, and {later}."
     if diagnosis.verdict == Verdict.RIGHT:
         new = sum(row.declared_new for row in weights)
         but = f", apart from the {new:,} declared new" * bool(new)
@@ -64,6 +70,8 @@ def settling_advice(diagnosis: Diagnosis) -> str:
         return f"Say where {row.name} belongs with --map, or start the optimizer afresh with --drop-optimizer."
     key = row.loads if row.loads in row.candidates else row.candidates[0]
     rule, name = shlex.quote(f"{row.name}={key}"), shlex.quote(row.name)
+    if row.name in diagnosis.matching.clashes:
+        return f"Convert those values yourself, or declare them new, as in --new {name}."
     if diagnosis.saved.model.wiring is None:
         return (
             "Name the graph that wrote the checkpoint with --saved-graph FILE, pass --by-order if you know that the "
@@ -81,6 +89,8 @@ def _next_step(diagnosis: Diagnosis, causes: tuple[Finding, ...]) -> tuple[str, 
     """The advice, and the further options that the repair needs; None if there is no repair to run."""
     kinds = {cause.kind for cause in causes}
     if diagnosis.verdict == Verdict.RIGHT:
+        return "", None
+    if "unbuilt" in kinds:
         return "", None
     if "unrelated" in kinds:
         return "Check both paths. If they are right, place the weights yourself with --map VARIABLE=KEY.", None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from tfinspect.core.roles import assign_roles
 from tfinspect.core.tensors import TensorStore, fits
 from tfinspect.core.words import some
 from tfinspect.formats import graphs, storage
+from tfinspect.formats.object_graph import KEY as OBJECT_GRAPH_KEY
 from tfinspect.formats.stores import open_store
 
 if TYPE_CHECKING:
@@ -22,6 +24,8 @@ _RECORDS_BEFORE_GRAPH = 100  # a writer logs its graph first
 
 def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | None = None) -> Saved:
     store = open_store(checkpoint)
+    if store.format == "Keras weights" or OBJECT_GRAPH_KEY in store:
+        return _open_layered(store, saved_graph)
     stored = assign_roles({key: Variable(key, info.shape, info.dtype, key) for key, info in store.infos.items()})
     if saved_graph is not None:
         graph = _describe(graphs.read_graph(storage.as_path(saved_graph)))
@@ -32,6 +36,48 @@ def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | Non
     found = _graph_at_hand(store, notes)
     model = _combine(found, stored) if found else Model(store.path, stored)
     return Saved(store, model, tuple(notes))
+
+
+def _open_layered(store: TensorStore, saved_graph: storage.PathLike | None) -> Saved:
+    """A Keras file or an object checkpoint. Its wiring may come from another export of the same model."""
+    from tfinspect.layers.stored import stored_keras_model, stored_objects, with_exported_wiring
+
+    objects = None if store.format == "Keras weights" else stored_objects(store)
+    model = objects.model if objects else stored_keras_model(store).model
+    named = None if saved_graph is None else storage.as_path(saved_graph)
+    if named is not None:
+        model = _with_wiring_of(model, named)
+    elif objects and (own := graphs.graph_beside(store.path)):
+        with suppress(InputError):  # the object graph alone still describes it
+            model = with_exported_wiring(model, graphs.read_graph(own))
+    covered = {key for each in model.variables.values() for key in each.stored_keys}
+    role = Role.METADATA if objects or covered else Role.WEIGHT  # datasets in no layout of Keras's go by their paths
+    rest = {
+        key: Variable(key, info.shape, info.dtype, key, role) for key, info in store.infos.items() if key not in covered
+    }
+    return Saved(
+        store,
+        replace(
+            model, variables=model.variables | {key: each for key, each in rest.items() if key not in model.variables}
+        ),
+        store.notes,
+        named,
+        objects.graph if objects else None,
+    )
+
+
+def _with_wiring_of(model: Model, path: str) -> Model:
+    from tfinspect.restoring.targets.opening import open_target
+
+    def weights(side: Model) -> dict[str, object]:
+        return {name: each.shape for name, each in side.variables.items() if each.role == Role.WEIGHT}
+
+    whole = open_target(path).model
+    if whole.wiring is None or weights(whole) != weights(model):
+        raise InputError(
+            f"{path} did not write {model.origin}: its weights have other names or shapes. Name the model that did."
+        )
+    return replace(model, origin=whole.origin, wiring=whole.wiring)
 
 
 def with_training_record(saved: Saved) -> Saved | None:

@@ -1,25 +1,42 @@
 """Match by names and shapes: chosen names before the wiring is consulted, and the rest after."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 from tfinspect.core import dtypes
 from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import natural_order, says_something, scope_and_leaf, usual_leaf
-from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hold, known_as, unique_pairs
+from tfinspect.core.names import is_usual_leaf, natural_order, says_something, scope_and_leaf, usual_leaf
+from tfinspect.core.wiring import Wiring
+from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hold, known_as, spellings, unique_pairs
 
 _LONGEST_SUFFIX = 12
 
 
 def match_chosen_names(matching: Matching) -> None:
     """A chosen name that both sides have, with a fitting shape, is the user's word."""
-    for spelling in (known_as, lambda variable: variable.name):
-        free = [each for each in matching.saved.variables.values() if each.name not in matching.taken]
-        by_name = {spelling(each): each for each in free if each.role != Role.AVERAGE}
-        for mine in matching.open_variables():
-            theirs = by_name.get(spelling(mine))
-            if theirs and not matching.names.is_generated(spelling(mine)) and can_hold(mine, theirs):
-                matching.pair(mine.name, theirs.name, Evidence.NAME)
+    mine = _by_unique_spelling(matching.model.variables.values())
+    theirs = _by_unique_spelling(each for each in matching.saved.variables.values() if each.role != Role.AVERAGE)
+    for rank in range(3):
+        for variable in matching.open_variables():
+            for spelling in spellings(variable)[rank : rank + 1]:
+                other = theirs.get(spelling) if spelling in mine and not matching.names.is_generated(spelling) else None
+                if other and other.name not in matching.taken and can_hold(variable, other):
+                    matching.pair(variable.name, other.name, Evidence.NAME)
+
+
+def _by_unique_spelling(variables: Iterable[Variable]) -> dict[str, Variable]:
+    """A spelling that several variables have belongs to the one for which it ranks highest, if there is one such."""
+    claims = defaultdict(list)
+    for variable in variables:
+        for rank, spelling in enumerate(dict.fromkeys(spellings(variable))):
+            claims[spelling].append((min(rank, 1), variable))
+    best = {
+        spelling: [each for rank, each in found if rank == min(found, key=lambda claim: claim[0])[0]]
+        if len(found) < 50
+        else []
+        for spelling, found in claims.items()
+    }
+    return {spelling: found[0] for spelling, found in best.items() if len(found) == 1}
 
 
 def match_unchanged(matching: Matching) -> None:
@@ -38,9 +55,9 @@ def match_unchanged(matching: Matching) -> None:
 class Leftovers:
     """The variables that the wiring did not place, or all of them if there is none."""
 
-    def __init__(self, matching: Matching, aligned: bool) -> None:
-        self._matching = matching
-        self._aligned = aligned
+    def __init__(self, matching: Matching, aligned: tuple[Wiring, Wiring] | None, by_position: bool) -> None:
+        self._matching, self._by_position = matching, by_position
+        self._aligned = dict(zip((id(matching.model), id(matching.saved)), aligned, strict=True)) if aligned else {}
         self._contested = {name for names in set(matching.doubts.values()) for name in names}
 
     def match(self) -> None:
@@ -53,6 +70,7 @@ class Leftovers:
             self._pair(lambda each: each.role == Role.COUNTER or None, Evidence.SHAPE, self._both_unplaced)
             self._match_by_shape()
         self._record_doubts()
+        self._doubt_foreign_cells()
         self._pair(
             known_as,
             Evidence.NAME,
@@ -68,12 +86,14 @@ class Leftovers:
 
     def _placed(self, model: Model, variable: Variable) -> bool:
         """Whether the wiring has had its say about this variable."""
-        return self._aligned and model.wiring is not None and variable.name in model.wiring.uses
+        return bool(self._aligned) and variable.name in self._aligned[id(model)].uses
 
     def _is_comparable(self, mine: Variable, theirs: Variable) -> bool:
         return not (self._placed(self._matching.model, mine) and self._placed(self._matching.saved, theirs))
 
     def _both_unplaced(self, mine: Variable, theirs: Variable) -> bool:
+        if self._by_position:  # which layers are listed differs from format to format
+            return self._is_comparable(mine, theirs)
         return not (self._placed(self._matching.model, mine) or self._placed(self._matching.saved, theirs))
 
     def _pair(
@@ -128,36 +148,76 @@ class Leftovers:
             supported = (
                 only_renamed or len(shape) > 1 or known_as(mine) == known_as(theirs) or not widths.isdisjoint(shape)
             )
-            return supported and self._both_unplaced(mine, theirs)
+            return supported and _parts_agree(mine, theirs) and self._both_unplaced(mine, theirs)
+
+        def leaf_and_shape(variable: Variable) -> Hashable:
+            return (leaf, variable.shape) if (leaf := _usual_part(variable)) else None
 
         self._pair(_shape_and_kind, Evidence.SHAPE, convincing)
+        # `gamma` can only be a `gamma`, provided that the other candidates say what they are too.
+        if all(map(_usual_part, (*mine, *theirs))):
+            self._pair(leaf_and_shape, Evidence.SHAPE, convincing)
 
     def _record_doubts(self) -> None:
         for mine, theirs in buckets(self._open()[0], self._matching.free_variables(), _shape_and_kind):
             theirs.sort(key=lambda each: natural_order(each.name))
             by_look: dict[Hashable, tuple[str, ...]] = {}
             for variable in mine:
-                look = (self._placed(self._matching.model, variable), self._layer_look(self._matching.model, variable))
+                look = (
+                    self._placed(self._matching.model, variable),
+                    self._layer_look(self._matching.model, variable),
+                    _usual_part(variable),
+                )
                 if look not in by_look:
                     by_look[look] = tuple(other.name for other in theirs if self._is_plausible(variable, other))
                 if by_look[look]:
                     self._matching.doubts[variable.name] = by_look[look]
             self._contested.update(name for names in by_look.values() for name in names)
 
+    def _doubt_foreign_cells(self) -> None:
+        """A Keras recurrent layer is not new if the checkpoint has a cell of its size that could not be converted."""
+        matching = self._matching
+        foreign = [
+            each
+            for each in matching.free_variables()
+            if not each.aliases and len(each.shape or ()) == 2 and not each.idle
+        ]
+        for variable in self._open()[0]:
+            if variable.is_recurrent and variable.shape:
+                width = variable.shape[-1]
+                if cells := tuple(
+                    each.name
+                    for each in foreign
+                    if each.shape and each.shape[1] * 12 in (width * 12, width * 8, width * 4, width * 3)
+                ):
+                    matching.doubts[variable.name], matching.clashes[variable.name] = cells, cells[0]
+
     def _is_plausible(self, mine: Variable, theirs: Variable) -> bool:
         """Whether a variable that the wiring did not match could be this one all the same, moved or rewritten."""
         model, saved = self._matching.model, self._matching.saved
-        if theirs.idle and self._placed(model, mine):
+        if (theirs.idle and self._placed(model, mine)) or not _parts_agree(mine, theirs):
             return False
         looks = self._layer_look(model, mine), self._layer_look(saved, theirs)
         return None in looks or looks[0] == looks[1]
 
     def _layer_look(self, model: Model, variable: Variable) -> Hashable:
-        if model.wiring is None or not self._placed(model, variable):
+        if not self._placed(model, variable):
             return None
-        step = model.wiring.first_step(variable.name)
+        wiring = self._aligned[id(model)]
+        step = wiring.first_step(variable.name)
         main = model.variables.get(step.weights[0][1], variable)
-        return (main.shape, step.activation, model.wiring.uses[variable.name][0][1]) if step.is_layer else None
+        return (main.shape, step.activation, wiring.uses[variable.name][0][1]) if step.is_layer else None
+
+
+def _usual_part(variable: Variable) -> str:
+    """`kernel`, `gamma` and the like, if the variable's name says which part of a layer it is."""
+    leaf = scope_and_leaf(variable.name)[1]
+    return usual_leaf(leaf) if is_usual_leaf(leaf) else ""
+
+
+def _parts_agree(mine: Variable, theirs: Variable) -> bool:
+    parts = {_usual_part(mine), _usual_part(theirs)} - {""}
+    return len(parts) < 2 or parts == {"kernel", "embeddings"}
 
 
 def _shape_and_kind(variable: Variable) -> Hashable:

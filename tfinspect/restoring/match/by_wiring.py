@@ -21,14 +21,14 @@ _MAX_ROUNDS = 8
 Candidates = Mapping[str, Sequence[str]]
 
 
-def match_by_wiring(matching: Matching, wiring: Wiring, saved_wiring: Wiring) -> bool:
-    """Returns False if the wirings differ and are too large to align."""
-    return _WiringMatcher(matching, Side(matching.model, wiring), Side(matching.saved, saved_wiring)).run()
+def match_by_wiring(matching: Matching, wiring: Wiring, saved_wiring: Wiring, whole: bool) -> bool:
+    """Returns False if the wirings differ and are too large to align. They are not `whole` if only chains of layers."""
+    return _WiringMatcher(matching, Side(matching.model, wiring), Side(matching.saved, saved_wiring), whole).run()
 
 
 class _WiringMatcher:
-    def __init__(self, matching: Matching, mine: Side, theirs: Side) -> None:
-        self._matching, self._mine, self._theirs = matching, mine, theirs
+    def __init__(self, matching: Matching, mine: Side, theirs: Side, whole: bool) -> None:
+        self._matching, self._mine, self._theirs, self._whole = matching, mine, theirs, whole
         self._told = set(matching.taken)
         self._maybe_new: set[str] = set()
 
@@ -158,7 +158,7 @@ class _WiringMatcher:
     def _are_separate_copies(self, names: list[str]) -> bool:
         """Whether each lies in a whole copy of the model, so that the saved values are right for every one of them."""
         copies = [self._mine.wiring.pieces[self._mine.wiring.uses[name][0][0]] for name in names]
-        return len(set(copies)) == len(names) and len({size for _, size in copies}) == 1
+        return self._whole and len(set(copies)) == len(names) and len({size for _, size in copies}) == 1
 
     def _follow_chosen_scopes(self, candidates: Candidates) -> None:
         """Where the wiring leaves a choice, `conv2/Variable` is the `conv2/Variable_1` of the same shape."""

@@ -3,22 +3,30 @@
 from tfinspect.core.model import Model
 from tfinspect.restoring.hints import Hints
 from tfinspect.restoring.match.by_name import Leftovers, match_chosen_names, match_unchanged, settle_by_order
+from tfinspect.restoring.match.by_position import chains, doubt_unseen_swaps, name_numbered_weights
 from tfinspect.restoring.match.by_wiring import match_by_wiring
 from tfinspect.restoring.match.followers import match_followers
 from tfinspect.restoring.match.state import Evidence, Matching
 
 
 def match(model: Model, saved: Model, hints: Hints) -> Matching:
+    saved = name_numbered_weights(model, saved)
     matching = Matching(model, saved)
     matching.declared_new = hints.new_variables(model)
     for mine, theirs in hints.pairs(model, saved, matching.declared_new).items():
         matching.pair(mine, theirs, Evidence.USER)
     match_chosen_names(matching)
     match_unchanged(matching)
-    aligned = False
+    wirings, by_position = None, False
     if model.wiring is not None and saved.wiring is not None:
-        aligned = match_by_wiring(matching, model.wiring, saved.wiring)
-    Leftovers(matching, aligned).match()
+        wirings = model.wiring, saved.wiring
+    elif model.listed and saved.listed:
+        wirings, by_position = chains(model, saved), True
+    if wirings and not match_by_wiring(matching, *wirings, whole=not by_position):
+        wirings = None
+    if by_position:
+        doubt_unseen_swaps(matching)
+    Leftovers(matching, wirings, by_position).match()
     if hints.by_order:
         settle_by_order(matching)
     match_followers(matching)

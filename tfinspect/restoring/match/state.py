@@ -30,17 +30,32 @@ class Matching:
         self.reshaped: dict[str, str] = {}
         self.doubts: dict[str, tuple[str, ...]] = {}
         self.declared_new: set[str] = set()
+        self.clashes: dict[str, str] = {}  # counterparts whose values are laid out differently
         self.taken: set[str] = set()
         sides = (model.variables.values(), saved.variables.values())
-        self.names = Names(name for side in sides for each in side for name in (each.name, known_as(each)))
+        names = (name for side in sides for each in side for name in spellings(each))
+        self.names = Names(names, model.default_names | saved.default_names)
 
     def pair(self, mine: str, theirs: str, evidence: Evidence) -> None:
         """Record that these are the same variable, whether or not the values still fit."""
+        if evidence != Evidence.USER and _layouts_clash(
+            self.model.variables[mine], self.saved.variables[theirs], evidence
+        ):
+            self.evidence[mine], self.clashes[mine], self.doubts[mine] = evidence, theirs, (theirs,)
+            self.taken.add(theirs)
+            return
         fitting = can_hold(self.model.variables[mine], self.saved.variables[theirs])
         (self.pairs if fitting else self.reshaped)[mine] = theirs
         self.evidence[mine] = evidence
         self.taken.add(theirs)
         self.doubts.pop(mine, None)
+
+    def doubt(self, names: Iterable[str], candidates: tuple[str, ...]) -> None:
+        """Take back these pairs."""
+        for name in names:
+            del self.evidence[name]
+            self.taken.discard(self.pairs.pop(name))
+            self.doubts[name] = candidates
 
     def counterpart(self, mine: str) -> str | None:
         return self.pairs.get(mine) or self.reshaped.get(mine)
@@ -57,11 +72,26 @@ class Matching:
         ]
 
 
+def spellings(variable: Variable) -> tuple[str, ...]:
+    """The names that identify a variable. A `var_list` can save it under another than its own, which counts first."""
+    if variable.aliases or variable.key is None or not variable.role.stands_alone:
+        return variable.aliases or (variable.name,)
+    return variable.key.removesuffix(AVERAGE_SUFFIX), variable.name
+
+
 def known_as(variable: Variable) -> str:
-    """The name under which a variable is saved or asked for. A `var_list` can make that differ from its own."""
-    if variable.key is None or not variable.role.stands_alone:
-        return variable.name
-    return variable.key.removesuffix(AVERAGE_SUFFIX)
+    return spellings(variable)[0]
+
+
+def _layouts_clash(mine: Variable, theirs: Variable, evidence: Evidence) -> bool:
+    """Whether the shapes fit by chance alone. Within one generation, a chosen name vouches for a transposed use."""
+    if mine.layout == theirs.layout or not can_hold(mine, theirs):
+        return False
+    if mine.is_recurrent or theirs.is_recurrent:
+        other = theirs if mine.is_recurrent else mine
+        return bool(other.layout) or not other.aliases
+    vouched = evidence == Evidence.NAME and not mine.aliases and not theirs.aliases
+    return bool(mine.layout and theirs.layout) and not vouched
 
 
 def can_hold(mine: Variable, theirs: Variable) -> bool:

@@ -2,9 +2,14 @@
 
 import os
 import re
+from functools import cache
 
 from tfinspect.core.errors import InputError
+from tfinspect.core.tensors import Array, TensorStore
 from tfinspect.formats import storage
+from tfinspect.formats.graphs import GraphFile, read_graph
+from tfinspect.formats.sniff import blaming
+from tfinspect.formats.stores import open_keras_file, open_store
 from tfinspect.restoring.targets.base import Target
 
 _BUILDER = re.compile(r"(.+\.py):([\w.]+)")
@@ -32,10 +37,55 @@ def open_target(model: object) -> Target:
 
 
 def _file_target(path: str) -> Target:
-    from tfinspect.formats.graphs import read_graph
+    if (store := open_keras_file(path)) is not None:
+        return _keras_target(store)
+    file = read_graph(path)
+    if file.meta.object_graph_def.nodes:
+        return _exported_target(file)
     from tfinspect.graph.describe import Graph
     from tfinspect.restoring.targets.saver import SaverTarget
 
-    target = SaverTarget(Graph(read_graph(path)))
-    target.files = (target.graph.path,)
+    target = SaverTarget(Graph(file))
+    target.files = (file.path,)
+    if not target.model.variables:
+        raise InputError(f"{file.path} has no variables, so it is frozen or empty. Name the graph as it is trained.")
+    return target
+
+
+def _keras_target(store: TensorStore) -> Target:
+    """New variables take the values that the file has for them."""
+    from tfinspect.layers.stored import stored_keras_model
+    from tfinspect.restoring.repair import saved_value
+    from tfinspect.restoring.targets.keras import KerasTarget
+
+    keras = stored_keras_model(store)
+    if keras.config is None:
+        raise InputError(
+            f"{store.path} holds weights and no model. Name a .keras file, a whole-model .h5 or file.py:function."
+        )
+    variables = keras.model.variables
+    target = KerasTarget(keras, lambda name: saved_value(store, variables[name], variables[name]))
+    target.files = store.files
+    return target
+
+
+def _exported_target(file: GraphFile) -> Target:
+    from tfinspect.formats.object_graph import exported_object_graph
+    from tfinspect.layers.objects import Objects
+    from tfinspect.layers.stored import with_exported_wiring
+    from tfinspect.restoring.targets.objects import ObjectTarget
+
+    with blaming(file.path):
+        objects = Objects(file.path, exported_object_graph(file.meta))
+    prefix = os.path.join(os.path.dirname(file.path), "variables", "variables")
+    store = cache(lambda: open_store(prefix))
+
+    def current(name: str) -> Array:
+        if (key := objects.model.variables[name].key) not in store():
+            raise InputError(f"{prefix} has no values for {name}. Export the model again.")
+        return store()[key or ""]
+
+    names = {number: weight.name for number, weight in objects.weights.items() if weight.name}
+    target = ObjectTarget(with_exported_wiring(objects.model, file), objects.graph, names, current)
+    target.files = (file.path, f"{prefix}.index")
     return target

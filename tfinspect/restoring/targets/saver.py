@@ -12,11 +12,12 @@ from tfinspect.core.words import shape_text, some
 from tfinspect.formats import slices
 from tfinspect.graph.describe import Graph
 from tfinspect.graph.saver import Request
-from tfinspect.restoring.report import Failure
+from tfinspect.restoring.report import Failure, Finding
 from tfinspect.restoring.targets.base import Prediction, Target
 
 if TYPE_CHECKING:
     from tfinspect.formats.bundle_writer import BundleWriter
+    from tfinspect.restoring.diagnosis import Diagnosis
     from tfinspect.restoring.repair import Repair
 
 
@@ -29,7 +30,9 @@ class SaverTarget(Target):
     def predict(self, saved: Saved) -> Prediction:
         prediction = Prediction()
         assigning: list[Failure] = []  # every read comes before the assignments
-        for request in self.graph.requests:
+        if saved.store.format == "Keras weights":
+            return Prediction(failures=[Failure("DataLossError", "it reads TensorFlow checkpoints only")])
+        for request in self._requests_for(saved):
             info = saved.store.infos.get(request.key)
             if info is None:
                 prediction.failures.append(Failure("NotFoundError", f"key {request.key} is not in the checkpoint"))
@@ -43,6 +46,25 @@ class SaverTarget(Target):
         prediction.failures.sort(key=lambda failure: failure.error != "NotFoundError")
         prediction.failures += assigning
         return prediction
+
+    def _requests_for(self, saved: Saved) -> list[Request]:
+        """Given an object checkpoint, a Saver that misses a key tries again by the names that the variables had."""
+        requests = self.graph.requests
+        if saved.objects is None or all(request.key in saved.store for request in requests):
+            return requests
+        keys = {node.full_name: node.key for node in saved.objects.nodes if node.key}
+        return [request._replace(key=keys.get(request.key, request.key)) for request in requests]
+
+    def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
+        declared = diagnosis.matching.declared_new
+        if skipped := [
+            each.name
+            for each in diagnosis.variables
+            if each.role == Role.WEIGHT and not each.stored_keys and each.name not in declared
+        ]:
+            yield Finding(
+                "left_out", f"The model's Saver leaves out {some(skipped)}: it has a var_list, or was made too early."
+            )
 
     def _assign_failures(self, request: Request, info: TensorInfo) -> Iterator[Failure]:
         variable = self.model.variables.get(request.variable or "")

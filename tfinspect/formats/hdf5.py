@@ -1,0 +1,163 @@
+"""Read Keras's HDF5 files: `.h5`, `.weights.h5`, its shards, and the one inside a `.keras` archive.
+
+Nothing that leads out of a file is followed: no external link, virtual dataset, external storage or filter plugin.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from tfinspect.core import dtypes
+from tfinspect.core.errors import DamageError, InputError
+from tfinspect.core.tensors import CHUNK_BYTES, Array, TensorInfo, TensorStore, bytes_of
+from tfinspect.formats import storage
+from tfinspect.formats.keras_archive import MAX_EXPANSION, MAX_JSON_BYTES, Extent, KerasArchive
+
+MAX_DEPTH = 200
+_BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # gzip, shuffle, fletcher32, szip, nbit, scale-offset, lzf
+_H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
+
+
+class _Place(NamedTuple):
+    extent: Extent
+    offset: int | None  # of its bytes in the file, if they lie there as they are in memory
+
+
+class Hdf5Store(TensorStore):
+    format = "Keras weights"
+
+    def __init__(self, path: str, shards: tuple[str, ...] = (), archive: KerasArchive | None = None) -> None:
+        self.path, self.files = path, (path, *shards)
+        self.archive = archive
+        self.infos = {}
+        self.attrs: dict[str, dict[str, Any]] = {}
+        """Each group's text attributes, by its path."""
+        self._places: dict[str, _Place] = {}
+        for extent in [archive.weights] if archive else map(Extent.whole, shards or [path]):
+            with self._opened(extent) as file:
+                self._visit(extent, file, "", set())
+
+    @property
+    def config(self) -> Any:
+        """The model's structure as JSON data, if the file has it."""
+        text = self.archive.config if self.archive else self.attrs[""].get("model_config")
+        return parse_json(self.path, text) if isinstance(text, str | bytes) else None
+
+    @contextmanager
+    def _opened(self, extent: Extent) -> Iterator[Any]:
+        with extent.reading() as source:
+            try:
+                with h5py.File(source, "r") as file:
+                    yield file
+            except _H5PY_ERRORS as error:
+                name = self.path if self.archive else extent.path
+                raise DamageError(
+                    f"{name} is damaged or cut short ({error!s:.150}). Copy or download it again."
+                ) from error
+
+    def _visit(self, extent: Extent, group: Any, path: str, seen: set[Any]) -> None:
+        if group.id in seen or path.count("/") > MAX_DEPTH:
+            raise ValueError("a group is linked twice, or nested too deeply")
+        seen.add(group.id)
+        self.attrs.setdefault(path, {}).update((name, _text(value)) for name, value in group.attrs.items())
+        for name in group:
+            key = f"{path}/{name}".removeprefix("/")
+            link = group.id.links.get_info(name.encode()).type
+            if link == h5py.h5l.TYPE_HARD:
+                member = group[name]
+                if isinstance(member, h5py.Dataset):
+                    self._add(extent, key, member)
+                elif isinstance(member, h5py.Group):
+                    self._visit(extent, member, key, seen)
+            elif link != h5py.h5l.TYPE_SOFT:  # a soft link only names something that is listed anyway
+                raise self._leads_out(key)
+
+    def _add(self, extent: Extent, key: str, dataset: Any) -> None:
+        layout = dataset.id.get_create_plist()
+        filters = {layout.get_filter(number)[0] for number in range(layout.get_nfilters())}
+        if layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count() or filters - _BUILT_IN_FILTERS:
+            raise self._leads_out(key)
+        shape, stored = dataset.shape or (), dataset.dtype
+        dtype = "string" if stored.kind in "OS" else stored.name
+        if (
+            stored.kind == "V"
+            and dtypes.itemsize(declared := str(_text(dataset.attrs.get("dtype")))) == stored.itemsize
+        ):
+            dtype = declared  # HDF5 has no bfloat16
+        nbytes = math.prod(shape) * stored.itemsize
+        if nbytes > max(extent.size * MAX_EXPANSION, 1 << 24):
+            raise ValueError(f"{key} claims {nbytes:,} bytes, far more than the file could hold")
+        raw = dtypes.itemsize(dtype) and stored.isnative and dataset.id.get_storage_size() == nbytes
+        self.infos[key] = TensorInfo(shape, dtype, nbytes)
+        self._places[key] = _Place(extent, dataset.id.get_offset() if raw else None)
+
+    def _leads_out(self, key: str) -> InputError:
+        return InputError(
+            f"{self.path}: {key} leads to another file or a plugin, which Keras never writes. Save it again."
+        )
+
+    def read(self, key: str) -> Array:
+        info, place = self.infos[key], self._places[key]
+        if info.dtype not in dtypes.BY_NAME:
+            raise InputError(f"{self.path}: {key} is of type {info.dtype}, which tfinspect cannot read.")
+        target = dtypes.to_numpy(info.dtype)
+        if place.offset is not None:
+            value = np.empty(info.shape, target)
+            for _ in self._stream(key, place.offset, bytes_of(value)):
+                pass
+            return value
+        if self.archive:
+            self.archive.verify()
+        with self._opened(place.extent) as file:
+            value = np.asarray(file[key][()])
+        return value.view(target) if value.dtype.kind == "V" else value.astype(target, copy=False)
+
+    def chunks(self, key: str) -> Iterator[memoryview]:
+        if (offset := self._places[key].offset) is None:
+            return super().chunks(key)
+        return self._stream(key, offset, memoryview(bytearray(min(self.infos[key].nbytes, CHUNK_BYTES))))
+
+    def _stream(self, key: str, offset: int, buffer: memoryview) -> Iterator[memoryview]:
+        if self.archive:
+            self.archive.verify()
+        remaining = self.infos[key].nbytes
+        with self._places[key].extent.reading() as file:
+            file.seek(offset)
+            while remaining:
+                if not (count := file.readinto(buffer[:remaining])):
+                    raise DamageError(f"{self.path}: {key} is cut short. Copy or download the file again.")
+                remaining -= count
+                yield buffer[:count]
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [_text(item) for item in value.reshape(-1).tolist()]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def parse_json(path: str, text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DamageError(f"{path} is damaged: its JSON does not parse ({error!s:.100}). Save it again.") from error
+
+
+def open_sharded(path: str) -> Hdf5Store:
+    """`X.weights.json` names the files that hold the weights. They must lie beside it."""
+    index = parse_json(path, storage.read(path, 0, MAX_JSON_BYTES))
+    places = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(places, dict) or not places:
+        raise InputError(
+            f"{path} has no weight_map, so it is not the index of sharded Keras weights. Name a checkpoint."
+        )
+    names = sorted({str(name) for files in places.values() for name in (files if isinstance(files, list) else [files])})
+    if any(name != os.path.basename(name) or "\\" in name for name in names):
+        raise InputError(f"{path} names a shard outside its own folder, which Keras never does. Save it again.")
+    return Hdf5Store(path, tuple(os.path.join(os.path.dirname(path), name) for name in names))

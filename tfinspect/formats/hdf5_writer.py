@@ -1,0 +1,72 @@
+"""Publish an HDF5 weights file or a `.keras` archive, read back before anyone can see it."""
+
+import os
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tfinspect.core.errors import OutputError
+from tfinspect.core.tensors import Array, bytes_of
+from tfinspect.formats import crc, output
+from tfinspect.formats.hdf5 import Hdf5Store
+from tfinspect.formats.keras_archive import WEIGHTS
+
+_NAMES_PER_ATTRIBUTE_BYTES = 60_000  # HDF5 allows 64 kB, and Keras reads `names0`, `names1` and so on past that
+
+
+class Hdf5Writer:
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.checksums: dict[str, int] = {}
+
+    def group(self, path: str, **attrs: str | Sequence[str]) -> None:
+        group = self._file.require_group(path or "/")
+        for name, value in attrs.items():
+            if isinstance(value, str):
+                group.attrs[name] = value
+                continue
+            names = np.array([item.encode() for item in value], "S")
+            pieces = np.array_split(names, names.nbytes // _NAMES_PER_ATTRIBUTE_BYTES + 1)
+            for number, piece in enumerate(pieces):
+                group.attrs[f"{name}{number}" if len(pieces) > 1 else name] = piece
+
+    def add(self, key: str, value: Array) -> None:
+        if value.dtype.kind == "O":
+            self._file.create_dataset(key, data=value, dtype=h5py.string_dtype())
+            return
+        self.checksums[key] = crc.extend(bytes_of(value), 0)
+        if hasattr(np, value.dtype.name):
+            self._file[key] = value
+        else:
+            self._file.create_dataset(key, data=value.view(f"V{value.dtype.itemsize}")).attrs["dtype"] = (
+                value.dtype.name
+            )
+
+
+@contextmanager
+def writing_hdf5(
+    path: str, inputs: Iterable[str], overwrite: bool, archived: Mapping[str, bytes] | None = None
+) -> Iterator[Hdf5Writer]:
+    """With `archived`, the weights go into a zip beside those members."""
+    output.guard([path], inputs, overwrite)
+    folder, name = os.path.split(path)
+    with output.staging(folder) as stage:
+        staged = os.path.join(stage, name if archived is None else WEIGHTS)
+        with open(staged, "w+b") as raw, h5py.File(raw, "w") as file:
+            writer = Hdf5Writer(file)
+            yield writer
+        written = Hdf5Store(staged)
+        for key, expected in writer.checksums.items():
+            if reduce(lambda running, chunk: crc.extend(chunk, running), written.chunks(key), 0) != expected:
+                raise OutputError(f"{path} did not read back as written, so it was not kept. Try another disk.")
+        if archived is not None:
+            with zipfile.ZipFile(os.path.join(stage, name), "w") as archive:
+                for member, data in archived.items():
+                    archive.writestr(member, data)
+                archive.write(staged, WEIGHTS)
+            os.remove(staged)

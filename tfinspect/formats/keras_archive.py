@@ -1,0 +1,115 @@
+"""A `.keras` file: a zip of `config.json`, `metadata.json` and `model.weights.h5`, which is read where it lies."""
+
+import io
+import shutil
+import struct
+import tempfile
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from tfinspect.core.errors import DamageError, InputError
+from tfinspect.core.tensors import CHUNK_BYTES
+from tfinspect.formats import storage
+
+WEIGHTS, CONFIG, METADATA = "model.weights.h5", "config.json", "metadata.json"
+MAX_JSON_BYTES = 1 << 28
+MAX_EXPANSION = 1100  # just above what deflate can reach
+_MAX_ARCHIVE_EXPANSION, _ALWAYS_UNPACKED = 100, 1 << 28
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+class Extent(NamedTuple):
+    """A stretch of a file that holds another file."""
+
+    path: str
+    start: int
+    size: int
+
+    @classmethod
+    def whole(cls, path: str) -> "Extent":
+        return cls(path, 0, storage.size(path) or 0)
+
+    @contextmanager
+    def reading(self) -> Iterator[Any]:
+        with storage.reading(self.path) as file:
+            yield _Window(file, self) if self.start else file
+
+
+class _Window(io.RawIOBase):
+    def __init__(self, file: io.BufferedReader, extent: Extent) -> None:
+        self._file, self._extent = file, extent
+        file.seek(extent.start)
+
+    def tell(self) -> int:
+        return self._file.tell() - self._extent.start
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._file.seek(self._extent.start + offset + (0, self.tell(), self._extent.size)[whence])
+        return self.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(memoryview(buffer)[: max(0, self._extent.size - self.tell())])
+
+
+class KerasArchive:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._verified = False
+        with self._opened() as archive:
+            names = set(archive.namelist())
+            self.config, self.metadata = (
+                self._small(archive, name) if name in names else None for name in (CONFIG, METADATA)
+            )
+            self.weights = self._locate(archive, archive.getinfo(WEIGHTS))
+
+    def verify(self) -> None:
+        """The zip has one checksum for all the weights, so it is checked once, before the first is read."""
+        if not self._verified:
+            with self._opened() as archive, archive.open(WEIGHTS) as member:
+                while member.read(CHUNK_BYTES):
+                    pass
+            self._verified = True
+
+    @contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
+        with storage.reading(self._path) as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    yield archive
+            except (
+                zipfile.BadZipFile,
+                zlib.error,
+                EOFError,
+                KeyError,
+                RuntimeError,
+                ValueError,
+                struct.error,
+            ) as error:
+                raise DamageError(
+                    f"{self._path} is damaged or cut short ({error!s:.150}). Copy or download it again."
+                ) from error
+
+    def _small(self, archive: zipfile.ZipFile, name: str) -> bytes:
+        if archive.getinfo(name).file_size > MAX_JSON_BYTES:
+            raise InputError(
+                f"{self._path}: {name} is over {MAX_JSON_BYTES >> 20} MB, which is the limit. Save it again."
+            )
+        return archive.read(name)
+
+    def _locate(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Extent:
+        if member.compress_type == zipfile.ZIP_STORED:
+            lengths = _LOCAL_HEADER.unpack(storage.read(self._path, member.header_offset, _LOCAL_HEADER.size))
+            return Extent(self._path, member.header_offset + _LOCAL_HEADER.size + sum(lengths), member.file_size)
+        if member.file_size > max(_ALWAYS_UNPACKED, _MAX_ARCHIVE_EXPANSION * (storage.size(self._path) or 0)):
+            raise InputError(
+                f"{self._path} unpacks to over {_MAX_ARCHIVE_EXPANSION} times its size. Unpack it yourself."
+            )
+        folder = tempfile.mkdtemp(prefix="tfinspect-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        unpacked = archive.extract(member, folder)
+        self._verified = True
+        return Extent.whole(unpacked)

@@ -1,0 +1,246 @@
+"""The wiring in a Keras 1, 2 or 3 model config. The config is only read as data, so no code in it runs."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
+from tfinspect.layers.units import Hop, Unit, snake_case
+
+MAX_STEPS = 200_000
+_OPS = {
+    **dict.fromkeys(["Dense", "EinsumDense"], "MatMul"),
+    **dict.fromkeys(["Conv1D", "Conv2D", "Convolution1D", "Convolution2D"], "Conv2D"),
+    **dict.fromkeys(["MaxPooling1D", "MaxPooling2D"], "MaxPool"),
+    **dict.fromkeys(["AveragePooling1D", "AveragePooling2D"], "AvgPool"),
+    **dict.fromkeys(["GlobalAveragePooling1D", "GlobalAveragePooling2D"], "Mean"),
+    **dict.fromkeys(["GlobalMaxPooling1D", "GlobalMaxPooling2D"], "Max"),
+    "BatchNormalization": "BatchNorm",
+    "Embedding": "Gather",
+    "Multiply": "Mul",
+    "Subtract": "Sub",
+    "Concatenate": "Concat",
+    "ZeroPadding2D": "Pad",
+    "ReLU": "Relu",
+    "LeakyReLU": "LeakyRelu",
+    "ELU": "Elu",
+    "CuDNNLSTM": "LSTM",
+    "CuDNNGRU": "GRU",
+    "Silu": "Swish",
+}
+_UNORDERED = frozenset({"Add", "Mul", "Average", "Maximum", "Minimum"})
+_TRANSPARENT = ("Dropout", "Flatten", "Reshape", "Identity", "Cast", "GaussianNoise", "Squeeze", "ExpandDims")
+_RECURRENT = frozenset({"LSTM", "GRU", "SimpleRNN", "RNN"})
+_NOT_SETTINGS = (
+    "name",
+    "trainable",
+    "dtype",
+    "initializer",
+    "regularizer",
+    "constraint",
+    "shape",
+    "seed",
+    "_config",
+    "input_dim",
+)
+
+
+class Layer(NamedTuple):
+    name: str
+    class_name: str
+    config: dict[str, Any]
+    calls: list[list[tuple[str, int, int]]]  # for each call, its arguments: layer, call and output
+
+    @property
+    def is_model(self) -> bool:
+        return isinstance(self.config.get("layers"), list)
+
+    @property
+    def layers(self) -> "list[Layer]":
+        return [parse_layer(each) for each in self.config["layers"]] if self.is_model else []
+
+
+def parse_layer(data: Any) -> Layer:
+    config = data["config"]
+    config = {"layers": config} if isinstance(config, list) else dict(config)  # Keras 1's Sequential
+    calls = [list(_references(node)) for node in data.get("inbound_nodes") or []]
+    return Layer(
+        str(data.get("name") or config.get("name", "")), str(data["class_name"]).rpartition(">")[2], config, calls
+    )
+
+
+def _references(data: Any) -> Iterator[tuple[str, int, int]]:
+    if isinstance(data, dict):
+        for value in [data["keras_history"]] if "keras_history" in data else data.values():
+            yield from _references(value)
+    elif isinstance(data, list):
+        if len(data) in (3, 4) and isinstance(data[0], str) and all(isinstance(number, int) for number in data[1:3]):
+            yield data[0], data[1], data[2]
+        for item in data:
+            yield from _references(item)
+
+
+def class_paths(model: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:
+    """Every layer under the path that Keras 3 stores it at: its class, and a counter for that class."""
+    seen: Counter[str] = Counter()
+    for layer in model.layers:
+        kind = snake_case(layer.class_name)
+        path = f"{prefix}layers/{kind}" + f"_{seen[kind]}" * bool(seen[kind])
+        seen[kind] += 1
+        yield path, layer
+        yield from class_paths(layer, f"{path}/")
+
+
+def settings_digest(config: dict[str, Any]) -> int:
+    """A hash of what affects a layer's result."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: cleaned(item)
+                for key, item in value.items()
+                if not str(key).endswith((*_NOT_SETTINGS, "_id")) or key == "class_name"
+            }
+        return [cleaned(item) for item in value] if isinstance(value, list | tuple) else value
+
+    return hash(
+        json.dumps(
+            cleaned(config), sort_keys=True, default=lambda value: getattr(value, "__name__", type(value).__name__)
+        )
+    )
+
+
+def config_wiring(model: Layer, units: Sequence[Unit]) -> Wiring | None:
+    """None if the config does not account for every weight, as for a subclassed model."""
+    if not model.is_model:
+        return None
+    builder = _Builder(units)
+    outputs = builder.call_model(model, None, ())
+    if len(outputs) > 1:
+        builder.add(Step("Outputs"), outputs)
+    wiring = Wiring.from_ops(builder.steps)
+    accounted = all(weight.name in wiring.uses for unit in units if unit.hops for weight in unit.weights)
+    return wiring if accounted else None
+
+
+class _Builder:
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self.steps: list[Step] = []
+        self._units: dict[tuple[str, ...], list[tuple[Unit, int]]] = defaultdict(list)
+        for unit in units:
+            names = tuple(hop.name for hop in unit.hops)
+            for depth, name in enumerate(names, 1):
+                for key in {names[:depth], ("in", names[0], name), ("anywhere", name)}:
+                    self._units[key].append((unit, depth))
+
+    def add(self, step: Step, inputs: Sequence[int]) -> int:
+        if len(self.steps) > MAX_STEPS:
+            raise ValueError("the model has too many layers")
+        ordered = len(inputs) > 1 and step.op not in _UNORDERED
+        step.inputs = [(str(port) if ordered else ANY_PORT, source) for port, source in enumerate(inputs)]
+        self.steps.append(step)
+        return len(self.steps) - 1
+
+    def call_model(self, model: Layer, inputs: list[int] | None, outer: tuple[str, ...]) -> list[int]:
+        layers = model.layers
+        if "input_layers" not in model.config:
+            values = [self.add(Step("Placeholder"), [])] if inputs is None else inputs
+            for layer in layers:
+                values = self._call(layer, values, outer)
+            return values
+        results: dict[tuple[str, int], list[int]] = {}
+        for number, (name, _, _) in enumerate(_references(model.config["input_layers"])):
+            step = Step("Placeholder", names=[name] * (not name.startswith(("input", "keras_tensor"))), detail=number)
+            results[name, 0] = [self.add(step, [])] if inputs is None else inputs[number : number + 1]
+        outputs = list(_references(model.config["output_layers"]))
+        last_call: dict[str, int] = defaultdict(int)
+        for name, number, _ in (*outputs, *(each for layer in layers for call in layer.calls for each in call)):
+            last_call[name] = max(last_call[name], number)
+        # A nested model's own graph counts as its call 0 in Keras 2.
+        waiting = [
+            (layer, number + (last_call[layer.name] == len(layer.calls)), call)
+            for layer in layers
+            for number, call in enumerate(layer.calls)
+        ]
+
+        def values_of(references: Sequence[tuple[str, int, int]]) -> list[int]:
+            return [results[name, call][min(output, len(results[name, call]) - 1)] for name, call, output in references]
+
+        while waiting:
+            blocked = []
+            for layer, number, call in waiting:
+                if all(reference[:2] in results for reference in call):
+                    results[layer.name, number] = self._call(layer, values_of(call), outer)
+                else:
+                    blocked.append((layer, number, call))
+            if len(blocked) == len(waiting):
+                raise ValueError("the layers are not connected")
+            waiting = blocked
+        return values_of(outputs)
+
+    def _call(self, layer: Layer, inputs: list[int], outer: tuple[str, ...]) -> list[int]:
+        path = (*outer, layer.name)
+        if layer.is_model:
+            return self.call_model(layer, inputs, path)
+        if layer.class_name == "InputLayer" or layer.class_name.removesuffix("1D").removesuffix("2D").endswith(
+            _TRANSPARENT
+        ):
+            return inputs
+        found = (
+            self._units.get(path)
+            or self._units.get(("in", path[0], layer.name))
+            or self._units.get(("anywhere", layer.name), [])
+        )
+        weights = [
+            (_port(unit.hops[depth:], weight.part), weight.name) for unit, depth in found for weight in unit.weights
+        ]
+        inner = (
+            parse_layer(layer.config["layer"]) if layer.class_name in ("TimeDistributed", "Bidirectional") else layer
+        )
+        if layer.class_name != "Bidirectional":
+            return [self._add_layer(inner._replace(name=layer.name), weights, inputs)]
+        sides = []
+        for direction, source in (("forward/", inputs), ("backward/", [self.add(Step("ReverseV2"), inputs[:1])])):
+            own = [(port.removeprefix(direction), name) for port, name in weights if port.startswith(direction)]
+            sides.append(self._add_layer(inner, own, source))
+        return [self.add(Step("Concat"), sides)]
+
+    def _add_layer(self, layer: Layer, weights: list[tuple[str, str]], inputs: list[int]) -> int:
+        op, activation = _OPS.get(layer.class_name, layer.class_name), _activation(layer.config.get("activation"))
+        if op == "Activation":
+            op, activation = activation, ""
+        if not op:
+            return inputs[0]
+        strides = layer.config.get("strides") or 1
+        step = Step(op, weights=main_first(weights), detail=settings_digest(layer.config))
+        step.stride = max(map(int, strides)) if isinstance(strides, list) else int(strides)
+        step.names = [layer.name] * Hop(name=layer.name, kind=snake_case(layer.class_name)).named_by_user
+        if op.startswith("SeparableConv"):
+            ports = dict(weights)
+            inputs = [
+                self.add(
+                    Step("DepthwiseConv2D", weights=[("kernel", ports.pop("depthwise_kernel"))], stride=step.stride),
+                    inputs,
+                )
+            ]
+            step.op, step.stride, step.weights = (
+                "Conv2D",
+                1,
+                [("kernel", ports.pop("pointwise_kernel")), *ports.items()],
+            )
+        result = self.add(step, inputs)
+        return self.add(Step(activation), [result]) if activation and op not in _RECURRENT else result
+
+
+def _port(inner: Sequence[Hop], part: str) -> str:
+    return "/".join([*(hop.name if hop.named_by_user else hop.attribute or f"{hop.place}" for hop in inner), part])
+
+
+def _activation(spelling: Any) -> str:
+    """The op that an activation's name stands for: `leaky_relu` is `LeakyRelu`."""
+    if isinstance(spelling, dict):
+        spelling = spelling["config"] if isinstance(spelling.get("config"), str) else spelling.get("class_name")
+    name = "" if spelling in (None, "linear") else str(spelling)
+    name = name.title().replace("_", "") if name.islower() else name
+    return _OPS.get(name, name)

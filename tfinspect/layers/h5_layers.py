@@ -1,0 +1,130 @@
+"""The layers in a Keras 1 or 2 `.h5` file, which lists layers by name and each one's weights in order."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tfinspect.core.errors import DamageError
+from tfinspect.core.names import split_counter
+from tfinspect.formats.hdf5 import Hdf5Store
+from tfinspect.layers.config import Layer, class_paths, parse_layer
+from tfinspect.layers.conversions import from_cudnn, from_keras_1
+from tfinspect.layers.keras_model import MALFORMED_CONFIG, Group, KerasModel
+from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight
+
+OWN_WEIGHTS = "top_level_model_weights"
+_KERAS_1_PARTS = {
+    "W": "kernel",
+    "U": "recurrent_kernel",
+    "b": "bias",
+    "running_mean": "moving_mean",
+    "running_std": "moving_variance",
+}
+_KERAS_1_NAME = re.compile(r"(.+?)_((?:W|U|b)(?:_[icfozrh])?|gamma|beta|running_mean|running_std)")
+
+
+def weights_root(store: Hdf5Store) -> str | None:
+    """The group that lists the layers, if the file is in this format."""
+    return next(
+        (root for root in ("", "model_weights") if {"layer_names", "layer_names0"} & store.attrs.get(root, {}).keys()),
+        None,
+    )
+
+
+def stored_lists(store: Hdf5Store, root: str) -> dict[str, list[str]]:
+    """The keys of each layer's weights, as stored."""
+    layers = _names(store, root, "layer_names")
+    return {name: _keys(store, f"{root}/{name}".lstrip("/")) for name in [*layers, OWN_WEIGHTS]}
+
+
+def _names(store: Hdf5Store, group: str, attribute: str) -> list[str]:
+    attrs = store.attrs.get(group, {})
+    pieces = (
+        [attribute]
+        if attribute in attrs
+        else itertools.takewhile(attrs.__contains__, (f"{attribute}{n}" for n in itertools.count()))
+    )
+    return [str(name) for piece in pieces if isinstance(attrs[piece], list) for name in attrs[piece]]
+
+
+def _keys(store: Hdf5Store, group: str) -> list[str]:
+    keys = [f"{group}/{name}" for name in _names(store, group, "weight_names")]
+    if missing := [key for key in keys if key not in store]:
+        raise DamageError(f"{store.path} is damaged: it lists {missing[0]} and does not hold it. Save it again.")
+    return keys
+
+
+def read_h5_model(store: Hdf5Store, root: str) -> KerasModel:
+    version = str(store.attrs[root].get("keras_version") or store.attrs[""].get("keras_version") or "1")
+    units: list[Unit] = []
+    groups = []
+    for index, (name, keys) in enumerate(stored_lists(store, root).items()):
+        top = () if name == OWN_WEIGHTS else (Hop(name=name, place=index),)
+        found = list(_units(store, top, {key: key.removeprefix(f"{root}/{name}/".lstrip("/")) for key in keys}))
+        place = {key: number for number, key in enumerate(keys)}
+        groups.append(
+            Group(
+                name, sorted((each for unit in found for each in unit.weights), key=lambda each: place[each.key or ""])
+            )
+        )
+        units += found
+    state = [Weight("", *store.infos[key][:2], key) for key in _keys(store, "optimizer_weights")]
+    parts = Parts(units, [Optimizer("optimizer", "", state)] if state else [])
+    model = KerasModel(
+        store.path, 3 if version.startswith("3") else 2, parts, store.config, groups[:-1], groups[-1].weights
+    )
+    try:
+        model.groups = dict(_as_keras_3(parse_layer(model.config), units)) if model.model.wiring else {}
+    except MALFORMED_CONFIG:
+        model.groups = {}
+    return model
+
+
+def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Iterator[Unit]:
+    """Split a layer's weights by the inner layers that their names mention."""
+    by_scope: dict[tuple[str, ...], list[Weight]] = defaultdict(list)
+    for key, name in names.items():
+        *scopes, leaf = name.partition(":")[0].split("/")
+        if not scopes and (old := _KERAS_1_NAME.fullmatch(leaf)):
+            scopes, leaf = [old[1]], _KERAS_1_PARTS.get(old[2], old[2])
+        if top and top[0].name in scopes:
+            scopes = scopes[scopes.index(top[0].name) + 1 :]
+        theano = ":" not in name and "/" not in name and "_W" in name and len(store.infos[key].shape) > 2
+        weight = Weight(
+            leaf, *store.infos[key][:2], key, not leaf.startswith("moving_"), layout="Theano's flipped" * theano
+        )
+        by_scope[tuple(scopes) if top else ()].append(weight)
+    for index, scopes_ in enumerate(_in_creation_order(list(by_scope))):
+        weights = from_cudnn(from_keras_1(by_scope[scopes_]))
+        if top and split_counter(top[0].name)[0] == "embedding" and not scopes_:
+            weights[0].part = "embeddings"
+        inner = [Hop(name=scope, place=index) for scope in scopes_]
+        yield Unit((*top, *(hop._replace(attribute=hop.name) if _is_fixed(hop) else hop for hop in inner)), weights)
+
+
+def _is_fixed(hop: Hop) -> bool:
+    """Whether this is a name that Keras gives an inner layer of its own."""
+    return hop.name in ("query", "key", "value", "attention_output")
+
+
+def _in_creation_order(scopes: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Frozen layers are listed last, so among those with the same generated name only the counter keeps the order."""
+    families = defaultdict(list)
+    for scope in sorted(scopes, key=lambda scope: [split_counter(name) for name in scope]):
+        families[tuple(split_counter(name)[0] for name in scope)].append(scope)
+    return [families[tuple(split_counter(name)[0] for name in scope)].pop(0) for scope in scopes]
+
+
+def _as_keras_3(model: Layer, units: list[Unit]) -> Iterator[tuple[str, Group]]:
+    """Where `.weights.h5` would have these weights, for the layers whose inner paths are Keras's own."""
+    paths = {layer.name: (path, layer) for path, layer in class_paths(model) if not layer.is_model}
+    yield from ((path, Group(layer.name, [])) for path, layer in [("", model), *class_paths(model)])
+    for unit in units:
+        depth = max(number for number, hop in enumerate(unit.hops) if hop.name in paths)
+        path, layer = paths[unit.hops[depth].name]
+        inner = [{"forward": "forward_layer", "backward": "backward_layer"}[hop.name] for hop in unit.hops[depth + 1 :]]
+        inner += ["layer"] * (layer.class_name == "TimeDistributed")
+        inner += ["cell"] * any(weight.part == "recurrent_kernel" for weight in unit.weights)
+        yield from (("/".join([path, *inner[:length]]), Group(layer.name, [])) for length in range(1, len(inner)))
+        yield "/".join([path, *inner]), Group(layer.name, unit.weights)

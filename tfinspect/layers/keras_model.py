@@ -1,0 +1,45 @@
+"""A Keras model, live or stored, with its weights in the order of each of Keras's formats."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from tfinspect.core.model import Model
+from tfinspect.layers.config import config_wiring, parse_layer
+from tfinspect.layers.describe import describe
+from tfinspect.layers.units import Parts, Weight
+
+MALFORMED_CONFIG = (KeyError, TypeError, ValueError, AttributeError, IndexError, RecursionError)
+
+
+class Group(NamedTuple):
+    """A layer's weights in the order that a format lists them."""
+
+    name: str
+    weights: list[Weight]
+    is_optimizer: bool = False
+
+
+@dataclass
+class KerasModel:
+    origin: str
+    generation: int
+    parts: Parts
+    config: Any = None  # as JSON data
+    layers: list[Group] = field(default_factory=list)
+    """As `.h5` has them: top-level layers, each with its trainable weights first."""
+    own_weights: list[Weight] = field(default_factory=list)
+    groups: dict[str, Group] = field(default_factory=dict)
+    """As `.weights.h5` has them: every object that saves variables, by its path."""
+
+    def __post_init__(self) -> None:
+        self.model: Model = describe(self.origin, self.parts)
+        try:
+            wiring = config_wiring(parse_layer(self.config), self.parts.units) if self.config else None
+        except MALFORMED_CONFIG:  # the layers' names, shapes and order remain as evidence
+            wiring = None
+        self.model = replace(self.model, wiring=wiring)
+
+    @property
+    def weights(self) -> dict[str, Weight]:
+        held = [unit.weights for unit in self.parts.units] + [optimizer.state for optimizer in self.parts.optimizers]
+        return {weight.name: weight for weights in held for weight in weights}

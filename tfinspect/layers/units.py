@@ -1,0 +1,89 @@
+"""The form that Keras files, object checkpoints and live models are all brought into: objects that own weights."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tfinspect.core.model import Derivation
+from tfinspect.core.names import is_default, split_counter
+from tfinspect.core.tensors import Shape
+
+CONTAINERS = frozenset({"sequential", "functional", "model"})
+_CELL = re.compile(r"(\w+_)?(lstm|gru|rnn)_cell(_\d+)?")
+_DIRECTION = re.compile(r"(forward|backward)_\w+")
+
+
+@dataclass(eq=False)
+class Weight:
+    part: str  # `kernel`; a number where the file does not say
+    shape: Shape | None
+    dtype: str
+    key: str | None = None
+    trainable: bool = True
+    live: Any = None
+    derivation: Derivation | None = None
+    layout: str = ""
+    name: str = ""  # among the model's variables, once it is described
+
+
+class Hop(NamedTuple):
+    """One step from an object to another that it holds."""
+
+    attribute: str = ""  # the attribute or dict key; none if only its position is known
+    name: str = ""  # the held layer's name, if known
+    kind: str = ""  # its class in snake case, if known
+    place: int = 0  # its place among its holder's layers, or among those of its class
+
+    @property
+    def named_by_user(self) -> bool:
+        base = split_counter(self.name)[0]
+        return bool(self.name) and base != self.kind and not is_default(base)
+
+
+@dataclass(eq=False)
+class Unit:
+    """An object with weights of its own."""
+
+    hops: tuple[Hop, ...]
+    weights: list[Weight]
+    settings: int = 0  # a hash of its configuration, if known
+    by_attribute: bool = False  # a subclassed model holds it, so its position is only its order of creation
+
+    def __post_init__(self) -> None:
+        # The two Keras generations name and nest a layer's inner workings differently.
+        hops = [hop for hop in self.hops if hop.attribute != "cell" and not _CELL.fullmatch(hop.name)] or self.hops
+        self.hops = tuple(_plain(hop) for hop in hops if hop.attribute != "layer" or hop is hops[0])
+        parts = {weight.part for weight in self.weights}
+        for weight in self.weights:
+            if weight.part == "depthwise_kernel" and "pointwise_kernel" not in parts:
+                weight.part = "kernel"
+
+
+def _plain(hop: Hop) -> Hop:
+    direction = _DIRECTION.fullmatch(hop.attribute) or _DIRECTION.fullmatch(hop.name)
+    if direction and (hop.attribute.endswith("_layer") or not hop.attribute):
+        return hop._replace(attribute=direction[1], name=direction[1])
+    return hop._replace(attribute=hop.attribute.lstrip("_"))
+
+
+@dataclass(eq=False)
+class Optimizer:
+    """State that is kept as a plain list: the step, perhaps the learning rate, then the slots."""
+
+    path: str
+    algorithm: str  # `adam`, if known
+    state: list[Weight]
+    trained: list[Weight] | None = None  # the weights that it was built for, in order, if known
+
+
+@dataclass
+class Parts:
+    units: list[Unit] = field(default_factory=list)
+    optimizers: list[Optimizer] = field(default_factory=list)
+    in_order: bool = True  # whether layers of different classes are listed in their true order
+
+
+def snake_case(class_name: str) -> str:
+    """As Keras names a layer after its class: `ReLU` gives `re_lu`, and `Conv2D` gives `conv2d`."""
+    spaced = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", class_name))
+    return re.sub(r"([a-z])([A-Z])", r"\1_\2", spaced).lower()

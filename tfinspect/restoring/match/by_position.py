@@ -1,0 +1,108 @@
+"""Match layers by their order where a file records that and no wiring.
+
+The layers of each class form a chain, which is aligned like any wiring. A position shows a layer's place but not what
+it did there, so look-alikes that could have changed places unseen remain ambiguous.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+from tfinspect.core.model import Listed, Model
+from tfinspect.core.names import split_counter
+from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
+from tfinspect.restoring.match.state import Evidence, Matching
+
+
+def name_numbered_weights(model: Model, saved: Model) -> Model:
+    """Name saved weights that are only numbered as the model names those of the same class, or else the same ranks."""
+    known: dict[Hashable, set[tuple[str, ...]]] = defaultdict(set)
+
+    def clues(side: Model, layer: Listed) -> list[Hashable]:
+        ranks = tuple(len(side.variables[name].shape or ()) for _, name in layer.weights)
+        return [(layer.kind or layer.role, ranks), ranks]
+
+    for layer in model.listed:
+        for clue in clues(model, layer):
+            known[clue].add(tuple(port for port, _ in layer.weights))
+    ports: dict[str, str] = {}
+    listed = []
+    for layer in saved.listed:
+        options = next((known[clue] for clue in clues(saved, layer) if clue in known), set())
+        if layer.weights[0][0].isdecimal() and len(options) == 1:
+            layer = layer._replace(weights=tuple(zip(min(options), (name for _, name in layer.weights), strict=True)))
+            ports |= {name: port for port, name in layer.weights}
+        listed.append(layer)
+    if not ports:
+        return saved
+
+    def renamed(step: Step) -> Step:
+        weights = [
+            ("/".join([*port.split("/")[:-1], ports[name]]) if name in ports else port, name)
+            for port, name in step.weights
+        ]
+        return replace(step, weights=main_first(weights))
+
+    wiring = saved.wiring and Wiring([renamed(step) for step in saved.wiring.steps])
+    return replace(saved, listed=tuple(listed), wiring=wiring)
+
+
+def chains(model: Model, saved: Model) -> tuple[Wiring, Wiring]:
+    both = (*model.listed, *saved.listed)
+    classes_known = all(layer.kind or layer.role for layer in both)
+    roles = {layer.role for layer in model.listed} & {layer.role for layer in saved.listed}
+
+    def chain_of(side: Model, layer: Listed) -> tuple[str, Hashable]:
+        port, name = main_first(layer.weights)[0]
+        op = layer.kind if classes_known and not layer.role else f"{port}{len(side.variables[name].shape or ())}"
+        nesting = layer.nesting if classes_known else bool(layer.nesting or (layer.role and layer.role not in roles))
+        return f"{op} {layer.role if layer.role in roles else ''}", (layer.holder, nesting)
+
+    return _chains(model, chain_of), _chains(saved, chain_of)
+
+
+def _chains(side: Model, chain_of: Callable[[Model, Listed], tuple[str, Hashable]]) -> Wiring:
+    steps: list[Step] = []
+    starts: dict[str, int] = {}
+    ends: dict[Hashable, int] = {}
+    for layer in side.listed:
+        chain = chain_of(side, layer)
+        if layer.holder not in starts:
+            starts[layer.holder] = len(steps)
+            steps.append(Step("Placeholder", names=[layer.holder] * bool(layer.holder)))
+        steps.append(Step(chain[0], [(ANY_PORT, ends.get(chain, starts[layer.holder]))], main_first(layer.weights)))
+        ends[chain] = len(steps) - 1
+    return Wiring(steps)
+
+
+def doubt_unseen_swaps(matching: Matching) -> None:
+    """Take back matches by position between look-alikes that differ in their settings or their order of creation."""
+    saved_layer = {name: layer for layer in matching.saved.listed for _, name in layer.weights}
+    alike: dict[Hashable, list[Listed]] = defaultdict(list)
+    saved_roles = {layer.role for layer in matching.saved.listed}
+    for layer in matching.model.listed:
+        if all(matching.evidence.get(name) == Evidence.WIRING and name in matching.pairs for _, name in layer.weights):
+            shapes = tuple((port, matching.model.variables[name].shape) for port, name in layer.weights)
+            alike[layer.holder, layer.role if layer.role in saved_roles else "", shapes].append(layer)
+    for layers in alike.values():
+        theirs = [saved_layer[matching.pairs[layer.weights[0][1]]] for layer in layers]
+        hidden = [layer for layer in layers if layer is not matching.model.listed[-1]]  # an output stays the output
+        if _creation_order(matching, layers) != _creation_order(matching, theirs) and all(
+            _creation_order(matching, each) for each in (layers, theirs)
+        ):
+            _doubt(matching, layers)
+        elif len({(layer.settings, layer.role) for layer in hidden}) > 1:
+            _doubt(matching, hidden)
+
+
+def _creation_order(matching: Matching, layers: Sequence[Listed]) -> list[int]:
+    """The order in which their generated names say that they were made; nothing if they have none."""
+    names = [split_counter(layer.name) for layer in layers]
+    if len({base for base, _ in names}) > 1 or len(set(names)) < len(names):
+        return []
+    return sorted(range(len(names)), key=names.__getitem__)
+
+
+def _doubt(matching: Matching, layers: Sequence[Listed]) -> None:
+    for names in zip(*([name for _, name in layer.weights] for layer in layers), strict=True):
+        matching.doubt(names, tuple(matching.pairs[name] for name in names))

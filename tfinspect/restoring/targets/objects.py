@@ -1,0 +1,136 @@
+"""A tree of objects, whose stock loader is `tf.train.Checkpoint.restore`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tfinspect.core.model import Model, Role, Saved
+from tfinspect.core.tensors import Array, fits
+from tfinspect.core.words import shape_text
+from tfinspect.formats import object_graph
+from tfinspect.formats.object_graph import Node, ObjectGraph
+from tfinspect.restoring.report import Failure, Finding, Verdict
+from tfinspect.restoring.targets.base import Prediction, Target
+from tfinspect.restoring.targets.generations import format_of, position_findings
+
+if TYPE_CHECKING:
+    from tfinspect.restoring.diagnosis import Diagnosis
+    from tfinspect.restoring.repair import Repair
+
+
+class ObjectTarget(Target):
+    loader = "Checkpoint.restore"
+
+    def __init__(
+        self, model: Model, graph: ObjectGraph, names: Mapping[int, str], current: Callable[[str], Array]
+    ) -> None:
+        """`names` gives the model's variable at each node, and `current` a variable's present value."""
+        self.model, self.graph, self._names, self._current = model, graph, names, current
+        self.defers = True
+        """Whether a variable that is created later still gets its saved value."""
+
+    def predict(self, saved: Saved) -> Prediction:
+        prediction = Prediction()
+        if saved.store.format == "Keras weights":
+            prediction.failures.append(Failure("ValueError", "it reads TensorFlow checkpoints only"))
+            return prediction
+        if saved.objects is None:  # each variable is looked up by its own name
+            keys: dict[int, str | None] = {number: self.graph.nodes[number].full_name for number in self._names}
+        else:
+            bound = self.bind(saved.objects)
+            keys = {mine: saved.objects.nodes[theirs].key for mine, theirs in bound.items()}
+            prediction.also_read += [object_graph.KEY, *self._other_state(saved, bound)]
+        for number, key in keys.items():
+            if number in self._names and key in saved.store.infos and key is not None:
+                prediction.loads[self._names[number]] = key
+                prediction.failures += _misfit(self._names[number], self.graph.nodes[number], key, saved)
+        prediction.failures.sort(key=lambda failure: failure.error == "ValueError")
+        if not any(each.role == Role.WEIGHT for each in self.model.variables.values()):
+            prediction.if_unbuilt = Verdict.UNSURE if self.defers else Verdict.WRONG
+        return prediction
+
+    def bind(self, saved: ObjectGraph) -> dict[int, int]:
+        """The saved object that each of ours gets: breadth first by edge name, and each saved object only once."""
+        mine = self.graph.nodes
+        bound, taken = {0: 0}, {0: 0}
+        queue = [(0, 0)]
+        for own, other in queue:
+            for edge, their_child in saved.nodes[other].children.items():
+                child = mine[own].children.get(edge)
+                if child is not None and their_child not in taken:
+                    taken[their_child] = child
+                    bound.setdefault(child, their_child)
+                    queue.append((child, their_child))
+        own_slots = {(optimizer, slot.variable, slot.name): slot.node for optimizer, slot in self.graph.slots()}
+        for optimizer, slot in saved.slots():
+            if (node := own_slots.get((taken.get(optimizer, -1), taken.get(slot.variable, -1), slot.name))) is not None:
+                bound[node] = slot.node
+        return bound
+
+    def _other_state(self, saved: Saved, bound: Mapping[int, int]) -> list[str]:
+        """The keys of tables, iterators and the like, for the objects that are still in their places."""
+        nodes = saved.objects.nodes if saved.objects else []
+        prefixes = tuple(key for theirs in bound.values() for key in nodes[theirs].state.values() if key)
+        variables = {node.key for node in nodes}
+        return [key for key in saved.store if key.startswith(prefixes) and key not in variables]
+
+    def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
+        if diagnosis.saved.objects is None and diagnosis.verdict != Verdict.RIGHT:
+            yield Finding(
+                "generation", f"This is {format_of(diagnosis.saved)}, and the model restores by its tree of objects."
+            )
+        yield from position_findings(diagnosis)
+
+    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+        import numpy as np
+
+        from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
+
+        saved = repair.diagnosis.saved
+        bound = self.bind(saved.objects) if saved.objects else {}
+        nodes = [
+            replace(node, dtype=node.dtype * (number in self._names)) for number, node in enumerate(self.graph.nodes)
+        ]
+        for mine, theirs in bound.items():
+            nodes[mine].state = saved.objects.nodes[theirs].state if saved.objects else {}
+        written = ObjectGraph(nodes)
+        prefix = checkpoint_prefix(out)
+        with writing_checkpoint(prefix, repair.inputs, overwrite) as (writer, files):
+            for number, key in written.usual_keys().items():
+                variable = repair.model.variables[self._names[number]]
+                if stored := repair.stored_as_is(variable):
+                    writer.add_chunks(key, saved.store.infos[stored].shape, variable.dtype, saved.store.chunks(stored))
+                else:
+                    writer.add(
+                        key,
+                        variable.dtype,
+                        repair.value(variable) if variable.name in repair.sources else self._current(variable.name),
+                    )
+            for key in self._other_state(saved, bound):
+                writer.add(key, saved.store.infos[key].dtype, saved.store[key])
+            if (counter := _carried_counter(saved, written)) is not None:
+                writer.add(counter, "int64", saved.store[counter])
+            writer.add(object_graph.KEY, "string", np.array(ObjectGraph(written.nodes).encode(), object))
+        return prefix, files
+
+
+def _carried_counter(saved: Saved, written: ObjectGraph) -> str | None:
+    """`restore` makes a save counter where the model has none yet, and later saves are numbered by it."""
+    key = f"save_counter/.ATTRIBUTES/{object_graph.VALUE}"
+    if key not in saved.store or "save_counter" in written.nodes[0].children:
+        return None
+    written.nodes[0] = replace(
+        written.nodes[0], children={**written.nodes[0].children, "save_counter": len(written.nodes)}
+    )
+    written.nodes.append(Node(dtype="int64", shape=(), full_name="save_counter"))
+    return key
+
+
+def _misfit(name: str, node: Node, key: str, saved: Saved) -> Iterator[Failure]:
+    info = saved.store.infos[key]
+    if info.dtype != node.dtype:
+        yield Failure("InvalidArgumentError", f"{name} is {node.dtype} but {key} was saved as {info.dtype}")
+    elif not fits(node.shape, info.shape):
+        yield Failure(
+            "ValueError", f"{name} is {shape_text(node.shape)} but {key} was saved as {shape_text(info.shape)}"
+        )
