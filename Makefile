@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint bench
+.PHONY: demo test lint bench
 
 # Installs everything into .venv the first time, and again when pyproject.toml changes.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[tf,dev]"
 	touch $@
+
+demo: .venv/installed
+	$(BIN)/tfinspect demo
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
@@ -19,4 +22,5 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.matching
+	$(BIN)/python -m benchmarks.matching --keras
 	$(BIN)/python -m benchmarks.speed

@@ -14,7 +14,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 def run(kind, seed):
     judge = importlib.import_module(f"tests.generator.{kind}")
     with tempfile.TemporaryDirectory() as folder:
-        return judge.judge_seed(seed, folder)
+        try:
+            return judge.judge_seed(seed, folder)
+        except Exception as error:  # TensorFlow's own errors cannot be sent between processes
+            raise RuntimeError(f"seed {seed}: {error}") from error
 
 
 def print_table(outcomes):

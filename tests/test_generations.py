@@ -168,4 +168,5 @@ def test_real_tf1_lstm():
     with tf.Graph().as_default(), v1.Session() as session:
         prefix = str(CORPUS / "tf1-stock-lstm/stock.model")
         v1.train.import_meta_graph(f"{prefix}.meta").restore(session, prefix)
-        assert np.allclose(session.run("add_1:0", {"Placeholder:0": x}).ravel(), np.ravel(model(x)), atol=1e-4)
+        expected = session.run("add_1:0", {"Placeholder:0": x})
+    assert np.allclose(expected.ravel(), np.ravel(model(x)), atol=1e-4)

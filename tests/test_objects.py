@@ -107,7 +107,8 @@ def test_slots_follow_their_variables(optimizer):
 def test_across_the_optimizer_change():
     training(OPTIMIZERS[0]).write("old")
     report = agrees("old", training(OPTIMIZERS[1]))
-    assert report.verdict == "right" and "only optimizer state differs" in report.causes[0].text
+    assert report.verdict == "fails" and "only optimizer state differs" in report.causes[0].text
+    assert_loaded("old", repaired("old", training(OPTIMIZERS[1])))
 
 
 def test_tables_are_carried_over():

@@ -262,7 +262,9 @@ class Built:
                     )
 
     def session(self):
-        return v1.Session(graph=self.graph, config=v1.ConfigProto(intra_op_parallelism_threads=1))
+        config = v1.ConfigProto(intra_op_parallelism_threads=1)
+        config.graph_options.rewrite_options.disable_meta_optimizer = True  # it fuses ops that it then cannot run
+        return v1.Session(graph=self.graph, config=config)
 
     def output(self, session):
         return session.run(self.net.out, {self.net.x: values_for("x", (4, INPUTS), "")})

@@ -37,7 +37,8 @@ def _save(net, path):
     if path.endswith("objects"):
         tf.train.Checkpoint(model=net.model).write(path)
     else:
-        (net.model.save if path.endswith(WITH_WIRING) else net.model.save_weights)(path)
+        with warnings.catch_warnings(action="ignore"):
+            (net.model.save if path.endswith(WITH_WIRING) else net.model.save_weights)(path)
 
 
 def _load(net, path):
@@ -72,7 +73,7 @@ def _draw(seed, route):
         pair = draw_pair(
             seed // len(ROUTES), FAMILIES if writer else FAMILIES[:3], EDITS, salt * len(ROUTES) + seed % len(ROUTES)
         )
-        pair = replace(pair, family=route, saved=replace(pair.saved, optimizer=""))
+        pair = replace(pair, seed=seed, family=route, saved=replace(pair.saved, optimizer=""))
         if not writer:
             pair = replace(
                 pair,
@@ -82,10 +83,10 @@ def _draw(seed, route):
             )
         saved = KerasNet(writer, pair.saved, "saved") if writer else Built(pair.saved, "saved")
         model = KerasNet(reader, pair.model, "model")
-        if file in WITH_WIRING or pair.saved.naming == pair.model.naming == "named":
+        if file in WITH_WIRING:
             return pair, saved, model
         if (decidable := _decidable_by_order(saved, model)) is not None:
-            return replace(pair, decidable=decidable), saved, model
+            return replace(pair, decidable=decidable or pair.saved.naming == pair.model.naming == "named"), saved, model
     return None
 
 
@@ -112,7 +113,7 @@ def judge_seed(seed, folder):
         keys[data]: (identity, shape)
         for identity in saved.identities.values()
         for shape in shapes
-        if (data := values_for(identity, shape, "saved").tobytes()) in keys
+        if (data := values_for(identity, shape, "saved").tobytes()) in keys and store.infos[keys[data]].shape == shape
     }
     rows = _by_row(target, model)
     truth = Truth(in_file, {name: (model.identities[id(weight)], tuple(weight.shape)) for name, weight in rows.items()})

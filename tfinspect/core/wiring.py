@@ -31,7 +31,7 @@ class Step:
 
     @property
     def is_layer(self) -> bool:
-        return bool(self.weights) and self.weights[0][0] in (KERNEL, "gamma", "embeddings", "recurrent_kernel")
+        return bool(self.weights) and self.weights[0][0].endswith((KERNEL, "gamma", "embeddings"))
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Slot(NamedTuple):
 class Node:
     children: dict[str, int] = field(default_factory=dict)
     slots: list[Slot] = field(default_factory=list)  # if it is an optimizer of the older kind
+    refuses_slots: bool = False  # an optimizer of the newer kind raises on meeting such slots
     state: dict[str, str] = field(default_factory=dict)  # the keys of what else it saves, such as a table's entries
     # The rest is for variables, which are the nodes with a dtype.
     dtype: str = ""

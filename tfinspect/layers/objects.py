@@ -25,6 +25,7 @@ _BOOKKEEPING = frozenset(
         "_loss_tracker",
     }
 )
+_ALGORITHMS = {"m+v": "Adam", "momentum": "SGD", "rms": "RMSprop", "accumulator": "Adagrad"}  # by their slots
 _OPTIMIZER_MARKS = frozenset({"_iterations", "iter"})
 
 
@@ -128,10 +129,12 @@ class Objects:
     def _add_the_rest(self) -> None:
         """The older optimizers' slots, hyperparameters, and what is only bookkeeping."""
         variables, paths = self.model.variables, self.graph.paths
+        kinds = {number: "+".join(sorted({slot.name for slot in self.graph.nodes[number].slots})) for number in paths}
+        algorithms = {number: _ALGORITHMS.get(slots, slots) for number, slots in kinds.items()}
         for optimizer, slot in self.graph.slots():
             owner, weight = self.weights.get(slot.variable), self.weights.get(slot.node)
             if owner and owner.name and weight and not weight.name:
-                algorithm = "+".join(sorted({each.name for each in self.graph.nodes[optimizer].slots[:50]}))
+                algorithm = algorithms[optimizer]
                 name = "/".join([*paths[optimizer], owner.name, slot.name])
                 add_variable(variables, weight, [name], Role.SLOT, slot=f"{algorithm}/{slot.name}", owners=[owner])
         held = {child: edge for number in self._optimizers for edge, child in self.graph.nodes[number].children.items()}

@@ -60,7 +60,8 @@ def live_object_graph(root: Any) -> ObjectGraph:
 
 def _node(thing: Any) -> Node:
     if not is_variable(thing):
-        return Node(live=thing)
+        refuses = hasattr(thing, "_create_or_restore_slot_variable") and not hasattr(thing, "get_slot_names")
+        return Node(refuses_slots=refuses, live=thing)
     name = getattr(thing, "path", None) or thing.name.partition(":")[0]
     return Node(dtype=dtype_of(thing), shape=shape_of(thing), full_name=name, trainable=thing.trainable, live=thing)
 

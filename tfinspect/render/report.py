@@ -81,10 +81,10 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row], everything: bo
             folded.append(f"{count(len(rows), noun)} ({detail if len(statuses) > 1 else rows[0].status})")
     if folded:
         page.paragraph(f"{'Not shown: ' if shown else ''}{some(folded)}. --all lists every row.", "dim")
-    if report.unused and not any(row.status == Status.AMBIGUOUS for row in report.variables):
+    unused = [report.saved_names.get(key, key) for key in report.unused]
+    if unused and not any(row.status == Status.AMBIGUOUS for row in report.variables):
         page.paragraph(
-            "Unused in the checkpoint: "
-            f"{some([report.saved_names.get(key, key) for key in report.unused], len(report.unused) if everything else 3)}.",
+            f"Unused in the checkpoint: {some(unused, len(unused) if everything else 3)}.",
             "dim",
         )
 

@@ -399,4 +399,5 @@ def _shape_change(mine: Variable, theirs: Variable) -> str:
 
 
 def _optimizer_names(state: Iterable[Variable]) -> str:
-    return some(sorted({each.optimizer or split_counter(each.slot.partition("/")[0])[0] for each in state}))
+    names = {each.optimizer or split_counter(each.slot.partition("/")[0])[0] for each in state}
+    return some(sorted(names - {"optimizer"})) or "an optimizer" * bool(names)

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import shutil
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfinspect.core.errors import InputError, OutputError, UsageError
@@ -39,7 +39,7 @@ class Record:
     histories: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by run, metric and step
 
     def write(self) -> None:
-        output.write_file(os.path.join(self.folder, FILE), json_text({"version": VERSION, **asdict(self)}).encode())
+        output.write_file(os.path.join(self.folder, FILE), json_text({"version": VERSION, **vars(self)}).encode())
 
 
 def set_aside(folder: str, delete: bool) -> str | None:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import tfinspect
+from tfinspect.formats.graphs import event_files
 from tfinspect.live.imports import tensorflow
 from tfinspect.render.progress import progress_bar
 from tfinspect.restoring.report import Report
@@ -178,8 +179,14 @@ class Run:
     def _writer(self, part: str) -> Any:
         if part not in self._writers:
             graph = None if self._writers else self.session.graph
-            self._writers[part] = self._tf.summary.FileWriter(os.path.join(self.folder, part), graph)
+            self._writers[part] = event_writer(os.path.join(self.folder, part), graph)
         return self._writers[part]
+
+
+def event_writer(folder: str, graph: Any = None) -> Any:
+    """TensorFlow names an event file by the second it was opened in, so a suffix keeps it from replacing another."""
+    tf = tensorflow("Running a scenario").compat.v1
+    return tf.summary.FileWriter(folder, graph, filename_suffix=f".{len(event_files(folder)):03d}")
 
 
 @contextmanager

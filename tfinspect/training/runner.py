@@ -15,6 +15,7 @@ from tfinspect.training.catalog import Scenario
 from tfinspect.training.lesson import Lesson
 from tfinspect.training.mnist import load_mnist
 from tfinspect.training.record import FILE, Record, Settings, resume, set_aside
+from tfinspect.training.run import event_writer
 
 
 def run_scenario(
@@ -52,5 +53,5 @@ def _log_text(record: Record, tag: str, markdown: str) -> None:
     tf = tensorflow("Running a scenario").compat.v1
     summary = tf.Summary()
     summary.value.add(tag=tag, tensor=tf.make_tensor_proto(markdown)).metadata.plugin_data.plugin_name = "text"
-    with tf.Graph().as_default(), tf.summary.FileWriter(record.folder, filename_suffix=f".{tag}") as writer:
+    with tf.Graph().as_default(), event_writer(record.folder) as writer:
         writer.add_summary(summary)

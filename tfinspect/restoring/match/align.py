@@ -40,6 +40,7 @@ class Link(NamedTuple):
     theirs: int
     optional: bool  # leaving mine unmatched aligns about as well
     finishes: tuple[Hashable, Hashable]  # the activation and stride of each
+    exact: bool  # they are alike in all but perhaps their shapes
 
 
 class _Item(NamedTuple):
@@ -58,6 +59,10 @@ class _Item(NamedTuple):
     told: bool = False
     inner_block: Hashable = None
     outer_block: Hashable = None
+
+    @property
+    def character(self) -> Hashable:
+        return self.pin or (self.finish, self.shared, self.nested, None if self.nested else self.inner_block)
 
 
 class _Paths:
@@ -131,6 +136,15 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
     if len(rows.items) * len(columns.items) > MAX_CELLS:
         return None
     score = _scores(rows.items, columns.items)
+    links = _links(rows, columns, score)
+    # Where a layer only nearly fits, it may be another layer, and then its neighbours may be others too.
+    exact = _scores(rows.items, columns.items, exact_only=True) if any(not link.exact for link in links) else score
+    rivals = _links(rows, columns, exact) if exact is not score else []
+    known = {link[:2] for link in links}
+    return links + [link._replace(optional=True) for link in rivals if link[:2] not in known]
+
+
+def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link]:
     after = _best_alignments(score[::-1, ::-1], rows.reversed(), columns.reversed())[1][::-1, ::-1]
     through, paired = _best_alignments(score, rows.before, columns.before)
     skipping = {row: int((through[rows.before[row]].max(axis=0) + after[row]).max()) for row in rows.step_of}
@@ -145,13 +159,15 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
             columns.step_of[column],
             skipping[row] >= paired[row, column] - MARGIN,
             (rows.items[row].finish, columns.items[column].finish),
+            rows.items[row].character == columns.items[column].character
+            or rows.items[row].shape != columns.items[column].shape,
         )
         for row, column in zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
         if row in rows.step_of
     ]
 
 
-def _scores(rows: Sequence[_Item], columns: Sequence[_Item]) -> Array:
+def _scores(rows: Sequence[_Item], columns: Sequence[_Item], exact_only: bool = False) -> Array:
     """What pairing each row with each column is worth, worked out once for each distinct pair of items."""
     kinds = [list(dict.fromkeys(items)) for items in (rows, columns)]
 
@@ -176,6 +192,8 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item]) -> Array:
     bonus = SAME_BLOCK * (has("inner_block") * (same("inner_block") + same("outer_block").astype(int)))
     penalty = OTHER_STANDING * (~same("idle") + (~same("shared") | ~same("nested")).astype(int))
     layer = np.where(layer > 0, np.maximum(layer + bonus - penalty, RESHAPED - ~same("idle")), 0)
+    if exact_only:
+        layer *= same("character") | ~shape
     layer = same("pin") * np.where(mine("told"), TOLD, np.where(has("pin"), np.maximum(layer, RESHAPED), layer))
     plain = op * (mine("worth") + SAME_OP * (finish & has("finish")))
     weighted = np.array([item.shape is not None for item in kinds[1]])

@@ -11,7 +11,7 @@ _MAX_NORM_STEPS = 24  # a normalization that is written out op by op
 
 
 def _has_kernel(step: Step) -> bool:
-    return bool(step.weights) and step.weights[0][0] == KERNEL
+    return bool(step.weights) and step.weights[0][0].endswith(KERNEL)
 
 
 def enclosing_blocks(side: Side) -> Blocks:

@@ -71,6 +71,7 @@ def _chains(side: Model, chain_of: Callable[[Model, Listed], tuple[str, Hashable
             starts[layer.holder] = len(steps)
             steps.append(Step("Placeholder", names=[layer.holder] * bool(layer.holder)))
         steps.append(Step(chain[0], [(ANY_PORT, ends.get(chain, starts[layer.holder]))], main_first(layer.weights)))
+        steps[-1].activation = f"{len(layer.weights)} weights"  # all that the order shows of how a layer ends
         ends[chain] = len(steps) - 1
     return Wiring(steps)
 

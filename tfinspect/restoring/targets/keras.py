@@ -89,12 +89,12 @@ class KerasTarget(Target):
         return keras_loaders.load_h5(keras, saved, store, root or "", options)
 
     def _predict_checkpoint(self, saved: Saved) -> Prediction:
-        if self.loader_options.by_name:
-            return _failing("ValueError", "by_name is only for the .h5 format")
-        if self.loader_options.skip_mismatch:
+        if self.loader_options.skip_mismatch and not self.loader_options.by_name:
             return _failing("ValueError", "skip_mismatch needs by_name")
         objects = self.as_objects()
         prediction = objects.predict(saved)
+        if self.loader_options.by_name:
+            prediction.failures.append(Failure("NotImplementedError", "by_name is only for the .h5 format"))
         if saved.objects is None:
             unloaded = [
                 name

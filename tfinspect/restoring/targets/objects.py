@@ -40,6 +40,12 @@ class ObjectTarget(Target):
             bound = self.bind(saved.objects)
             keys = {mine: saved.objects.nodes[theirs].key for mine, theirs in bound.items()}
             prediction.also_read += [object_graph.KEY, *self._other_state(saved, bound)]
+            refusing = {theirs for mine, theirs in bound.items() if self.graph.nodes[mine].refuses_slots}
+            restored = set(bound.values())
+            if any(optimizer in refusing and slot.variable in restored for optimizer, slot in saved.objects.slots()):
+                prediction.failures.append(
+                    Failure("ValueError", "a legacy optimizer's slots do not fit a current optimizer")
+                )
         for number, key in keys.items():
             if number in self._names and key in saved.store.infos and key is not None:
                 prediction.loads[self._names[number]] = key
