@@ -18,7 +18,10 @@ PEER = (
 LIST = "for name, shape in tf.train.list_variables({!r}): print(name, shape)"
 RESTORE = """
 with tf.Graph().as_default(), v1.Session() as session:
-    v1.train.import_meta_graph("edited.meta").restore(session, "resnet")
+    try:
+        v1.train.import_meta_graph("edited.meta").restore(session, "resnet")
+    except tf.errors.OpError as error:
+        print(type(error).__name__)
 """
 RENAME = """
 reader = tf.train.load_checkpoint("large")

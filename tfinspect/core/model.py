@@ -22,12 +22,12 @@ class Role(StrEnum):
 
     @property
     def is_optimizer_state(self) -> bool:
-        return self in (Role.SLOT, Role.OPTIMIZER)
+        return self in ("slot", "optimizer")
 
     @property
     def stands_alone(self) -> bool:
         """Whether it is matched on its own evidence, rather than following a weight."""
-        return self in (Role.WEIGHT, Role.COUNTER)
+        return self in ("weight", "counter")
 
 
 _ROLE_WORDS = {

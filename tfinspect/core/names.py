@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, lru_cache
 
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
@@ -26,6 +26,7 @@ _USUAL_LEAVES = {
 _DIGITS = re.compile(r"(\d{1,18})")
 
 
+@lru_cache(maxsize=4096)
 def split_counter(component: str) -> tuple[str, int]:
     """`dense_2` as ("dense", 2), and `dense` as ("dense", 0)."""
     base, _, digits = component.rpartition("_")

@@ -40,7 +40,7 @@ class Link(NamedTuple):
     theirs: int
     optional: bool  # leaving mine unmatched aligns about as well
     finishes: tuple[Hashable, Hashable]  # the activation and stride of each
-    exact: bool  # they are alike in all but perhaps their shapes
+    exact: bool  # they are alike in every way
 
 
 class _Item(NamedTuple):
@@ -62,7 +62,13 @@ class _Item(NamedTuple):
 
     @property
     def character(self) -> Hashable:
-        return self.pin or (self.finish, self.shared, self.nested, None if self.nested else self.inner_block)
+        return self.pin or (
+            self.shape,
+            self.finish,
+            self.shared,
+            self.nested,
+            None if self.nested else self.inner_block,
+        )
 
 
 class _Paths:
@@ -110,7 +116,8 @@ class _Paths:
 def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: Blocks) -> _Item:
     step = side.steps[index]
     if not step.weights:
-        return _Item((step.op, index in side.core), finish=(step.activation, step.stride))
+        joined = blocks[index][0] if index in blocks and len(step.inputs) > 1 else None
+        return _Item((step.op, index in side.core), finish=(step.activation, step.stride), inner_block=joined)
     around = blocks.get(index) or preceding_blocks(side, index, blocks)
     main = side.variable(step.weights[0][1])
     pin = next((pins[name] for _, name in step.weights if name in pins), None)
@@ -159,8 +166,7 @@ def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link]:
             columns.step_of[column],
             skipping[row] >= paired[row, column] - MARGIN,
             (rows.items[row].finish, columns.items[column].finish),
-            rows.items[row].character == columns.items[column].character
-            or rows.items[row].shape != columns.items[column].shape,
+            rows.items[row].character == columns.items[column].character,
         )
         for row, column in zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
         if row in rows.step_of
@@ -193,9 +199,11 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item], exact_only: bool = 
     penalty = OTHER_STANDING * (~same("idle") + (~same("shared") | ~same("nested")).astype(int))
     layer = np.where(layer > 0, np.maximum(layer + bonus - penalty, RESHAPED - ~same("idle")), 0)
     if exact_only:
-        layer *= same("character") | ~shape
+        layer *= same("character")
     layer = same("pin") * np.where(mine("told"), TOLD, np.where(has("pin"), np.maximum(layer, RESHAPED), layer))
     plain = op * (mine("worth") + SAME_OP * (finish & has("finish")))
+    if exact_only:
+        plain *= same("inner_block")
     weighted = np.array([item.shape is not None for item in kinds[1]])
     table = np.where(has("shape"), layer * weighted, plain * ~weighted).astype(np.uint8)
     places = [{item: number for number, item in enumerate(items)} for items in kinds]
