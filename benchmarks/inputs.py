@@ -55,7 +55,23 @@ def large(folder):
         v1.train.Saver().export_meta_graph(f"{folder}/tower.meta")
 
 
+def events(folder):
+    """A million points in four runs of five tags, as tf.summary.scalar writes them."""
+    for run in range(4):
+        writer = tf.summary.create_file_writer(f"{folder}/logs/run{run}", max_queue=10_000)
+
+        @tf.function
+        def write(writer=writer):
+            with writer.as_default():
+                for step in tf.range(50_000, dtype=tf.int64):
+                    for tag in ("loss", "accuracy", "learning_rate", "gradients/norm", "weights/norm"):
+                        tf.summary.scalar(tag, tf.random.uniform([]), step)
+
+        write()
+        writer.close()
+
+
 if __name__ == "__main__":
     os.makedirs(sys.argv[1], exist_ok=True)
-    for write in (listings, residual_net, large):
+    for write in (listings, residual_net, events, large):
         write(sys.argv[1])

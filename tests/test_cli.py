@@ -62,7 +62,20 @@ def test_model_in_every_kind_of_file():
         assert [row.status for row in report.variables] == ["moved"] * 4 + ["ok"] * 2, model
 
 
-@pytest.mark.parametrize("command", ["ls old", "check old new.meta", "fix old new.meta -o out/ --drop-optimizer"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ls old",
+        "show old Variable",
+        "stats old",
+        "diff old old",
+        "export old -o w.npz",
+        "graph new.meta",
+        "logs old",
+        "check old new.meta",
+        "fix old new.meta -o out/ --drop-optimizer",
+    ],
+)
 def test_tensorflow_is_not_imported(command):
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "tfinspect", *command.split()], capture_output=True, text=True

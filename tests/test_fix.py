@@ -180,3 +180,15 @@ def test_model_from_a_python_file(here, cli):
     assert cli("check", "old", "model.py:build", "--json").json["verdict"] == "wrong"
     assert "model.py, line 8 raised ZeroDivisionError" in cli("check", "old", "model.py:broken").err
     assert "model.py:build" in cli("check", "old", "model.py").err
+
+
+def test_builder_may_reset_the_default_graph(here, cli):
+    source = "from tests.graphs import net, v1\n\ndef build():\n    v1.reset_default_graph()\n    net()()\n"
+    (here / "model.py").write_text(source)
+    assert cli("check", "old", "model.py:build").status == 0
+
+
+def test_options_that_cannot_be_honoured(here, cli):
+    assert "no moving averages" in cli("fix", "old", "new.meta", "-o", "out/", "--averages").err
+    (here / "old/model.ckpt.data-00000-of-00001").write_bytes(b"cut")
+    assert cli("fix", "old", "new.meta", "--code").status == 1

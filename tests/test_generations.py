@@ -170,3 +170,15 @@ def test_real_tf1_lstm():
         v1.train.import_meta_graph(f"{prefix}.meta").restore(session, prefix)
         expected = session.run("add_1:0", {"Placeholder:0": x})
     assert np.allclose(expected.ravel(), np.ravel(model(x)), atol=1e-4)
+
+
+def test_rows_after_flattening_in_another_order_are_not_copied():
+    def forward(x):
+        return head(tf.reshape(tf.transpose(tf.nn.conv2d(x, variable(1, 1, 1, 2), 1, "SAME"), [0, 3, 1, 2]), [-1, 30]))
+
+    saved_output(forward, SEQUENCES[..., None])
+    model = keras.Sequential(
+        [keras.Input((5, 3, 1)), layers.Conv2D(2, 1, use_bias=False), layers.Flatten(), layers.Dense(2)]
+    )
+    with pytest.raises(tfinspect.RefusedError, match="laid out differently"):
+        tfinspect.restore("old", model)

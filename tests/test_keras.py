@@ -319,3 +319,56 @@ def test_resnet50_with_a_new_head_and_an_inserted_block():
     model.load_weights(tfinspect.fix("w.weights.h5", model, "out.weights.h5").path)
     images = np.random.default_rng(0).normal(size=(2, 32, 32, 3))
     assert np.array_equal(base(images), saved_base(images))
+
+
+@pytest.mark.parametrize(("library", "path"), FORMATS[1::2])
+def test_custom_layer_with_inner_layers(library, path):
+    class Block(library.layers.Layer):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.up, self.attend, self.down = (
+                library.layers.Dense(4),
+                library.layers.MultiHeadAttention(2, 2),
+                library.layers.Dense(4),
+            )
+
+        def call(self, x):
+            return self.down(self.attend(self.up(x), x))
+
+    def build():
+        x = library.Input((3, 4))
+        return randomized(library.Model(x, library.layers.Dense(2)(Block()(Block()(x)))))
+
+    write(build(), path)
+    assert agrees(path, build()).verdict == "right"
+
+
+def test_outputs_in_a_dict_are_known_by_their_keys():
+    def build(*order):
+        x = keras.Input((4,))
+        heads = {name: keras.layers.Dense(2)(x) for name in ("mean", "spread")}
+        return randomized(keras.Model(x, {name: heads[name] for name in order}))
+
+    saved = write(build("mean", "spread"), "whole.keras")
+    tfinspect.restore("whole.keras", model := build("spread", "mean"))
+    assert np.array_equal(model(np.ones((1, 4)))["mean"], saved(np.ones((1, 4)))["mean"])
+
+
+@pytest.mark.parametrize("path", ["w.h5", "whole.h5"])
+def test_another_class_of_layer_is_not_filled_because_its_shapes_fit(path):
+    def build(kind):
+        return tf_keras.Sequential([tf_keras.Input((5, 5, 3)), kind(3, 2), tf_keras.layers.Dense(1)])
+
+    write(build(tf_keras.layers.Conv2D), path)
+    assert tfinspect.check(path, build(tf_keras.layers.Conv2DTranspose)).variables[0].source is None
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_repaired_archive_loads_whole_with_its_vocabulary(library):
+    (lookup := library.layers.IntegerLookup()).adapt([5, 9, 9])
+    saved = library.Sequential([library.Input((2,), dtype="int64"), lookup, library.layers.Embedding(3, 2)])
+    saved.save("whole.keras")
+    for model in (saved, "whole.keras"):
+        loaded = library.models.load_model(tfinspect.fix("whole.keras", model, "out.keras", overwrite=True).path)
+        assert np.array_equal(loaded(np.int64([[5, 9]])), saved(np.int64([[5, 9]])))
+    assert tfinspect.check("whole.keras", "whole.keras").verdict == "right"

@@ -191,3 +191,52 @@ def test_deep_chain_needs_no_recursion():
     depth = 400
     report = check(chain(*["relu"] * depth), chain(*["relu"] * depth, order=range(depth)[::-1]))
     assert sources(report)["Variable"] == f"Variable_{2 * depth - 2}"
+
+
+def test_concatenating_in_another_order_is_pointed_out():
+    def build(*order):
+        x = inputs()
+        parts = {width: layer(4, width)(x) for width in (2, 3)}
+        layer(5, 1)(tf.concat([parts[width] for width in order], 1))
+
+    assert "concatenated in another order" in check(lambda: build(2, 3), lambda: build(3, 2)).notes[0]
+
+
+def test_two_optimizers_on_one_weight_are_known_by_what_they_train():
+    def build(warm_up):
+        loss = tf.reduce_mean(layer(4, 2, "head")(tf.nn.relu(layer(4, 4, "body")(inputs()))))
+        for variables in [v1.trainable_variables("head")] * warm_up + [None]:
+            v1.train.AdamOptimizer().minimize(loss, var_list=variables)
+
+    found = sources(check(lambda: build(True), lambda: build(False)))
+    assert [found[name] for name in ("head/kernel/Adam_1", "body/kernel/Adam_1", "beta1_power")] == [
+        "head/kernel/Adam_3",
+        "body/kernel/Adam_1",
+        "beta1_power_1",
+    ]
+
+
+def test_scalars_with_two_chosen_names_are_not_paired_by_shape():
+    def build(name):
+        return lambda: (net()(), v1.Variable(0.0, name=name, trainable=False))
+
+    assert statuses(check(build("best_loss"), build("temperature")))[-1] == "ambiguous"
+
+
+def test_the_step_counter_is_known_by_its_optimizer():
+    def build(position):
+        counters = [v1.Variable(0, trainable=False) for _ in range(2)]
+        v1.train.GradientDescentOptimizer(0.1).minimize(
+            tf.reduce_mean(layer(4, 2, "head")(inputs())), counters[position]
+        )
+
+    assert sources(check(lambda: build(0), lambda: build(1)))["Variable_1"] == "Variable"
+
+
+@pytest.mark.parametrize(("labels", "expected"), [("bc", ["moved"] * 2 + ["ambiguous"] * 2), ("b", ["moved"] * 2)])
+def test_heads_follow_their_named_labels_and_none_is_paired_by_elimination(labels, expected):
+    def build(names):
+        x = inputs()
+        tf.add_n([tf.reduce_mean(tf.square(layer(4, 2)(x) - inputs(2, f"y_{name}"))) for name in names])
+
+    assert statuses(check(lambda: build("ab"), lambda: build(labels))) == expected

@@ -189,3 +189,37 @@ def test_index_without_data_still_lists_and_checks(here):
     assert tfinspect.ls("old").parameters == 40
     report = tfinspect.check("old", training(OPTIMIZERS[0]))
     assert (report.verdict, kinds(report), {row.status for row in report.variables}) == ("fails", ["damage"], {"ok"})
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("live", [False, True])
+def test_slots_wait_for_an_optimizer_that_is_not_built(optimizer, live):
+    (saved := training(optimizer)).write("old")
+    model = tf.train.Checkpoint(optimizer=optimizer(), a1=Linear(), b=Linear())
+    tfinspect.restore("old", model) if live else model.read(tfinspect.fix("old", model, "out/").path).expect_partial()
+    for root, first in ((saved, saved.a), (model, model.a1)):
+        root.optimizer.apply_gradients([(tf.ones_like(each), each) for each in (first.w, first.b, root.b.w, root.b.b)])
+    assert np.array_equal(model.a1.w, saved.a.w)
+
+
+def test_twin_networks_with_an_optimizer_each():
+    def build():
+        root = tf.train.Checkpoint()
+        for name in ("actor", "critic"):
+            layer, optimizer = Linear(), tf_keras.optimizers.Adam()
+            optimizer.apply_gradients([(tf.random.normal(each.shape), each) for each in (layer.w, layer.b)])
+            setattr(root, name, module(layer=layer, optimizer=optimizer))
+        return root
+
+    build().write("old")
+    assert {row.status for row in agrees("old", build()).variables} == {"ok"}
+
+
+def test_table_under_a_renamed_root_is_restored():
+    def build():
+        return module(words=tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1), layer=Linear())
+
+    (saved := build()).words.insert("a", tf.constant(4, tf.int64))
+    tf.train.Checkpoint(model=saved).write("old")
+    tfinspect.restore("old", tf.train.Checkpoint(net=(model := build())))
+    assert model.words.lookup(tf.constant("a")) == 4

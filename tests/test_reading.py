@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import tfinspect
 from tests.graphs import net, save, v1
-from tfinspect.formats import crc, protos, table, varint
+from tfinspect.core import crc
+from tfinspect.formats import protos, table, varint
 from tfinspect.formats.checkpoint_writer import writing_checkpoint
 
 pytestmark = pytest.mark.usefixtures("here")

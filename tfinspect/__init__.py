@@ -14,7 +14,14 @@ from tfinspect.core.errors import (
 )
 
 if TYPE_CHECKING:
+    from tfinspect.analysis.changes import diff
+    from tfinspect.analysis.cleaning import clean_logs
+    from tfinspect.analysis.exporting import export
     from tfinspect.analysis.listing import ls
+    from tfinspect.analysis.logs import logs
+    from tfinspect.analysis.scalars import read_scalars
+    from tfinspect.analysis.structure import compare_graphs, follow, graph
+    from tfinspect.analysis.values import show, stats
     from tfinspect.formats.stores import open_store as open
     from tfinspect.restoring.api import check, fix, restore, verify
     from tfinspect.restoring.report import Repaired, Report, Status, Verdict
@@ -34,27 +41,44 @@ __all__ = [
     "UsageError",
     "Verdict",
     "check",
+    "clean_logs",
+    "compare_graphs",
+    "diff",
+    "export",
     "fix",
+    "follow",
+    "graph",
+    "logs",
     "ls",
     "open",
+    "read_scalars",
     "restore",
+    "show",
+    "stats",
     "verify",
 ]
 
 # Imported on first use, so that a command pays only for what it needs.
-_LAZY = {
-    "ls": "analysis.listing:ls",
-    "open": "formats.stores:open_store",
-    **{name: f"restoring.api:{name}" for name in ("check", "fix", "restore", "verify")},
-    **{name: f"restoring.report:{name}" for name in ("Repaired", "Report", "Status", "Verdict")},
+_MODULES = {
+    "analysis.changes": ("diff",),
+    "analysis.cleaning": ("clean_logs",),
+    "analysis.exporting": ("export",),
+    "analysis.listing": ("ls",),
+    "analysis.logs": ("logs",),
+    "analysis.scalars": ("read_scalars",),
+    "analysis.structure": ("compare_graphs", "follow", "graph"),
+    "analysis.values": ("show", "stats"),
+    "formats.stores": ("open",),
+    "restoring.api": ("check", "fix", "restore", "verify"),
+    "restoring.report": ("Repaired", "Report", "Status", "Verdict"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'tfinspect' has no attribute {name!r}")
-    module, _, attribute = _LAZY[name].partition(":")
-    return getattr(import_module(f"tfinspect.{module}"), attribute)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"tfinspect.{module}"), "open_store" if name == "open" else name)
+    raise AttributeError(f"module 'tfinspect' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

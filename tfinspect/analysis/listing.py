@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from tfinspect.core.model import Role
-from tfinspect.core.names import Names
+from tfinspect.core.model import Role, Saved
+from tfinspect.core.names import Names, select
 from tfinspect.core.tensors import Shape
 from tfinspect.formats.storage import PathLike
+from tfinspect.render.displayed import Displayed
 from tfinspect.restoring.saved import open_saved
 
 
@@ -25,8 +25,10 @@ class Entry(NamedTuple):
     about: str
 
 
-@dataclass(frozen=True)
-class Listing:
+@dataclass(frozen=True, repr=False)
+class Listing(Displayed):
+    view = "tfinspect.render.listing:listing_page"
+
     path: str
     format: str
     graph: str | None
@@ -41,27 +43,7 @@ class Listing:
 def ls(path: PathLike, *, match: str | Sequence[str] = (), saved_graph: PathLike | None = None) -> Listing:
     """List the stored tensors, or those whose keys match a pattern. Reads no values."""
     saved = open_saved(path, saved_graph)
-    store, model = saved.store, saved.model
-    holders = {key: each for each in model.variables.values() for key in each.stored_keys}
-    names = Names((each.name if each.aliases else key for key, each in holders.items()), model.default_names)
-    entries = []
-    for key in select(holders, match):
-        variable, info = holders[key], store.infos[key]
-        generated = variable.role.stands_alone and names.is_generated(variable.name if variable.aliases else key)
-        entries.append(
-            Entry(
-                key,
-                info.shape,
-                info.dtype,
-                info.nbytes,
-                variable.role,
-                variable.name,
-                generated,
-                model.describe(variable),
-            )
-        )
-    position = {name: number for number, name in enumerate(model.wiring.uses if model.wiring else ())}
-    entries.sort(key=lambda entry: (entry.role != Role.WEIGHT, position.get(entry.name, len(position))))
+    store, model, entries = saved.store, saved.model, entries_of(saved, match)
     damage = store.missing_data()
     return Listing(
         path=store.path,
@@ -78,7 +60,21 @@ def ls(path: PathLike, *, match: str | Sequence[str] = (), saved_graph: PathLike
     )
 
 
-def select(keys: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
-    """The keys that contain one of the texts or match one of the wildcard patterns; all if there are none."""
-    patterns = [patterns] if isinstance(patterns, str) else patterns
-    return [key for key in keys if not patterns or any(each in key or fnmatchcase(key, each) for each in patterns)]
+def entries_of(saved: Saved, patterns: str | Sequence[str] = ()) -> list[Entry]:
+    """The stored tensors whose keys or names match."""
+    model, infos = saved.model, saved.store.infos
+    holders = {key: each for each in model.in_dataflow_order() for key in each.stored_keys}
+    spelled = [each.name if each.aliases else key for key, each in holders.items()]
+    names = Names(spelled, model.default_names)
+    return [
+        Entry(
+            key,
+            *infos[key][:3],
+            each.role,
+            each.name,
+            names.is_generated(name) and each.role.stands_alone,
+            model.describe(each),
+        )
+        for (key, each), name in zip(holders.items(), spelled, strict=True)
+        if not patterns or select([key, each.name], patterns)
+    ]

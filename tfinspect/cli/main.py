@@ -8,7 +8,7 @@ import sys
 import click
 
 import tfinspect
-from tfinspect.cli import restoring, teaching, viewing
+from tfinspect.cli import graphs, logs, restoring, teaching, viewing
 from tfinspect.core.errors import Error
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
@@ -23,11 +23,25 @@ def cli() -> None:
     """
 
 
-for command in (restoring.check, restoring.fix, viewing.ls, teaching.demo, teaching.run):
+for command in (
+    restoring.check,
+    restoring.fix,
+    viewing.ls,
+    viewing.show,
+    viewing.stats,
+    viewing.diff,
+    viewing.export,
+    graphs.graph,
+    logs.logs,
+    logs.scalars,
+    teaching.demo,
+    teaching.run,
+):
     cli.add_command(command)
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our blocks are small, and we bring our own threads
     gc.set_threshold(200_000)  # graphs are many small objects and no cycles; collecting them would double the time
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from tfinspect.render.page import Page
+    from tfinspect.render.displayed import Displayed
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -15,7 +15,7 @@ PATH = click.Path(readable=False)  # completes like a path; a prefix or file.py:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 force = click.option("--force", "-f", "overwrite", is_flag=True, help="Replace the output if it exists.")
 match = click.option(
-    "--match", "-m", multiple=True, metavar="PATTERN", help="Only keys with this text or wildcard pattern."
+    "--match", "-m", multiple=True, metavar="PATTERN", help="Only names with this text or wildcard pattern."
 )
 saved_graph = click.option(
     "--saved-graph", type=PATH, help="The graph that wrote the checkpoint, if it is not beside it."
@@ -35,10 +35,14 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  tfinspect {line}" for line in lines)
 
 
-def show(result: object, as_json: bool, page: "Callable[[], Page]") -> None:
-    if as_json:
-        from tfinspect.render.data import json_text
+display = together(click.option("--all", "everything", is_flag=True, help="Fold nothing away."), as_json)
 
-        print(json_text(result))
-    else:
-        page().show()
+
+def print_json(result: object) -> None:
+    from tfinspect.render.data import json_text
+
+    print(json_text(result))
+
+
+def show(result: "Displayed", as_json: bool, everything: bool = False) -> None:
+    print_json(result) if as_json else result.page(everything).show()

@@ -47,11 +47,10 @@ def check(checkpoint: str, model: str, as_json: bool, everything: bool, **given:
 
     Exits 0 only if the verdict is "right".
     """
-    from tfinspect.render.report import report_page
     from tfinspect.restoring import api
 
     report = api.check(checkpoint, model, **given)
-    options.show(report, as_json, lambda: report_page(report, everything))
+    options.show(report, as_json, everything)
     return int(report.verdict != "right")
 
 
@@ -85,13 +84,10 @@ def fix(checkpoint: str, model: str, out: str | None, code: bool, overwrite: boo
     if code == bool(out):
         raise click.UsageError("Give either -o OUT to write a checkpoint, or --code to print a var_list.")
     if out:
-        from tfinspect.render.report import repaired_page
-
         repaired = api.fix(checkpoint, model, out, overwrite=overwrite, **given)
-        options.show(repaired, as_json, lambda: repaired_page(repaired))
+        options.show(repaired, as_json)
     else:
         from tfinspect.render.code import repair_code
-        from tfinspect.render.data import json_text
 
         text = repair_code(api.plan(checkpoint, model, **given))
-        print(json_text({"code": text}) if as_json else text.rstrip())
+        options.print_json({"code": text}) if as_json else print(text, end="")

@@ -35,7 +35,7 @@ def run(names: tuple[str, ...], listing: bool, **given: Any) -> None:
     from tfinspect.render.lessons import catalog_page
     from tfinspect.training.catalog import bundled
 
-    options.show({"scenarios": bundled()}, given["as_json"], lambda: catalog_page(bundled()))
+    options.print_json({"scenarios": bundled()}) if given["as_json"] else catalog_page(bundled()).show()
 
 
 @click.command(epilog=options.examples("demo"))
@@ -70,4 +70,4 @@ def _run(
                 err=True,
             )
             raise click.exceptions.Exit(130) from None
-    options.show({"runs": records}, as_json, lambda: closing_page(logdir))
+    options.print_json({"runs": records}) if as_json else closing_page(logdir).show()

@@ -67,6 +67,9 @@ class Variable(NamedTuple):
     trainable: bool = True
     idle: bool = False  # the model is trained, and this takes no part in that
     constant: int | None = None  # a hash of its initial value, if that is a constant
+    usage: int | None = None  # for a scalar outside the forward computation, a hash of the ops that take it
+    team: tuple[str, ...] = ()  # for a slot, all the weights that its optimizer trains
+    position: int | None = None  # and which of that optimizer's slots it is
     reshapes: bool = False  # its loader accepts any shape with as many elements
     parts: tuple[Part, ...] = ()
     aliases: tuple[str, ...] = ()  # the names that identify it, the most telling first, where its key does not
@@ -110,6 +113,14 @@ class Model:
     wiring: Wiring | None = None
     listed: tuple[Listed, ...] = ()
     default_names: frozenset[str] = frozenset()  # further names that are generated: those of its layers' classes
+
+    def in_dataflow_order(self) -> list[Variable]:
+        """Weights in the order that they are used, then the rest."""
+        position = {name: number for number, name in enumerate(self.wiring.uses if self.wiring else ())}
+        weights = [each for each in self.variables.values() if each.role == "weight"]
+        if position:
+            weights.sort(key=lambda each: position.get(each.name, len(position)))
+        return weights + [each for each in self.variables.values() if each.role != "weight"]
 
     def trained_in(self, trained: Collection[str]) -> "Model":
         """Mark as idle the weights that have nothing to do with these, such as a first copy that was never used."""

@@ -1,7 +1,8 @@
 """Which names a person chose, and which only record creation order."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
@@ -93,3 +94,18 @@ class Names:
             stem.append(leaf if name not in self._generated else "0" if leaf.isdecimal() else split_counter(leaf)[0])
             name = scope
         return tuple(reversed(stem))
+
+
+def select(names: Iterable[str], patterns: str | Sequence[str]) -> list[str]:
+    """The names that contain one of the texts or match one of the wildcard patterns; all if there are none."""
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    if not patterns:
+        return list(names)
+    return [name for name in names if any(each in name or fnmatchcase(name, each) for each in patterns)]
+
+
+def not_found(name: str, names: Iterable[str], holder: str) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(name, list(names)[:5000], n=1)
+    return f"{holder} has nothing named {name}. " + (f"Did you mean {close[0]}?" if close else "Check the spelling.")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
-from tfinspect.core import dtypes
+from tfinspect.core import crc, dtypes
 from tfinspect.core.errors import DamageError
 
 if TYPE_CHECKING:
@@ -51,12 +52,16 @@ class TensorStore(Mapping[str, Array]):
     def read(self, key: str) -> Array:
         """The whole tensor."""
 
-    def chunks(self, key: str) -> Iterator[memoryview]:
+    def chunks(self, key: str, any_order: bool = False) -> Iterator[memoryview]:
         """A fixed-size tensor's bytes, little-endian in C order. Each chunk is valid until the next is asked for.
 
-        Damage may be raised only after the last chunk.
+        With `any_order` a partitioned tensor comes piece by piece. Damage may be raised only after the last chunk.
         """
         yield bytes_of(self.read(key))
+
+    def checksum(self, key: str) -> int:
+        """The same number for tensors with the same bytes, whatever format they are in."""
+        return crc.mask(reduce(lambda running, chunk: crc.extend(chunk, running), self.chunks(key), 0))
 
     def missing_data(self) -> list[Damage]:
         """Damage that shows without reading any values."""
@@ -76,7 +81,7 @@ class TensorStore(Mapping[str, Array]):
 
     def _read_through(self, key: str) -> None:
         if dtypes.itemsize(self.infos[key].dtype):
-            for _ in self.chunks(key):
+            for _ in self.chunks(key, any_order=True):
                 pass
         else:
             self.read(key)

@@ -26,6 +26,7 @@ class Step:
     activation: str = ""
     stride: int = 1
     transposed: bool = False  # its kernel is used the other way round from `x @ kernel`
+    channels_first: bool = False
     constant: float | None = None  # the number that an Add adds
     detail: int = 0  # a hash of everything else that affects its result: attributes and constant operands
 
@@ -113,6 +114,33 @@ class Wiring:
     @cached_property
     def _weightless_producers(self) -> list[list[int]]:
         return [[] if step.weights else sources for step, sources in zip(self.steps, self.producers, strict=True)]
+
+    def kernel_layout(self, index: int) -> str:
+        """How a layer's kernel is arranged. After a convolution, its rows follow the order of the flattened axes."""
+        step = self.steps[index]
+        if step.transposed or step.op != "MatMul":
+            return "transposed" if step.transposed else "plain"
+        transposes = 0
+        for _ in range(_FEEDER_HOPS):
+            if not step.inputs or step.op in ("Mean", "Max"):
+                break
+            step = self.steps[step.inputs[0][1]]
+            transposes += step.op == "Transpose"
+            if "Conv" in step.op:
+                return "channels-first" if (transposes + step.channels_first) % 2 else "plain"
+            if step.op == "MatMul":
+                break
+        return "plain"
+
+    def concatenated(self, variable: str) -> list[frozenset[str]]:
+        """If this variable's layer takes a concatenation, the layers that feed each part of it."""
+        step = self.first_step(variable)
+        for _ in range(_FEEDER_HOPS):
+            if len(step.inputs) != 1 or (step := self.steps[step.inputs[0][1]]).weights:
+                return []
+            if step.op == "Concat":
+                return [frozenset(self.feeders_of([source])) for _, source in step.inputs]
+        return []
 
     @cached_property
     def layer_titles(self) -> dict[int, str]:

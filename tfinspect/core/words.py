@@ -30,3 +30,10 @@ def size_text(nbytes: float) -> str:
             return f"{nbytes:.0f} B" if unit == "B" else f"{nbytes:.1f} {unit}"
         nbytes /= 1000
     return f"{nbytes:.1f} TB"
+
+
+def figure(number: float | None) -> str:
+    """Three significant digits, and whole numbers in full."""
+    if number is None:
+        return ""
+    return f"{number:.0f}" if 1000 <= abs(number) < 1e7 else str(number) if isinstance(number, int) else f"{number:.3g}"

@@ -7,7 +7,7 @@ from functools import cache
 
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
-from tfinspect.core import dtypes
+from tfinspect.core import crc, dtypes
 from tfinspect.core.errors import DamageError, FormatError, InputError
 from tfinspect.core.tensors import (
     CHUNK_BYTES,
@@ -20,7 +20,7 @@ from tfinspect.core.tensors import (
     bytes_of,
     fixed_size,
 )
-from tfinspect.formats import blobs, crc, protos, slices, storage
+from tfinspect.formats import blobs, protos, slices, storage
 from tfinspect.formats.protos import Message
 from tfinspect.formats.sniff import blaming, impostor
 from tfinspect.formats.table import Table
@@ -125,15 +125,22 @@ class Bundle(TensorStore):
         with blaming(self._index_path, key):
             return slices.join(info, lambda n: self._read_entry(key, entries[n], box_shape(info.slices[n])))
 
-    def chunks(self, key: str) -> Iterator[memoryview]:
+    def chunks(self, key: str, any_order: bool = False) -> Iterator[memoryview]:
         info = self.infos[key]
-        if self._big_endian or (info.slices and not slices.stacked_by_rows(info.slices, info.shape)):
+        if self._big_endian or (info.slices and not any_order and not slices.stacked_by_rows(info.slices, info.shape)):
             yield from super().chunks(key)
             return
         shapes = [box_shape(box) for box in info.slices] or [info.shape]
+        with blaming(self._index_path, key):
+            slices.require_whole(info)
         for entry, shape in zip(self._entries(key), shapes, strict=True):
             path = self._checked_path(key, entry, shape)
             yield from _stream(path, key, entry, memoryview(bytearray(min(entry.size, CHUNK_BYTES))))
+
+    def checksum(self, key: str) -> int:
+        return (
+            super().checksum(key) if self._big_endian or self.infos[key].slices else int(self._entries(key)[0].crc32c)
+        )
 
     def _read_entry(self, key: str, entry: Message, shape: Shape) -> Array:
         import numpy as np

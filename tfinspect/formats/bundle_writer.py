@@ -5,9 +5,9 @@ from typing import BinaryIO
 
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
-from tfinspect.core import dtypes
+from tfinspect.core import crc, dtypes
 from tfinspect.core.tensors import Array, Box, Shape, box_index, bytes_of
-from tfinspect.formats import blobs, bundle, crc, protos, slices, table
+from tfinspect.formats import blobs, bundle, protos, slices, table
 from tfinspect.formats.protos import Message
 
 

@@ -71,7 +71,7 @@ def _graph_file(path: str) -> str:
         names = [name for name in storage.names_in(path) if name.endswith((".meta", ".pb", ".pbtxt"))]
         if len(names) == 1:
             return os.path.join(path, names[0])
-        for file in [] if names else reversed(event_files(path)):
+        for file in [] if names else reversed(storage.event_files(path)):
             if next(graphs_in_events(file), None):
                 return file
         raise InputError(
@@ -89,11 +89,6 @@ def graph_beside(prefix: str) -> str | None:
     if name == "variables":
         candidates += [os.path.normpath(os.path.join(folder, os.pardir, file)) for file in SAVED_MODEL_FILES]
     return next(filter(storage.is_file, candidates), None)
-
-
-def event_files(folder: str) -> list[str]:
-    paths = [os.path.join(folder, name) for name in storage.names_in(folder) if "tfevents" in name]
-    return list(filter(storage.is_file, paths))
 
 
 def graphs_in_events(path: str, records_to_try: int | None = None) -> Iterator[GraphFile]:

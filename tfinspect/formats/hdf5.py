@@ -20,6 +20,7 @@ from tfinspect.formats import storage
 from tfinspect.formats.keras_archive import MAX_EXPANSION, MAX_JSON_BYTES, Extent, KerasArchive
 
 MAX_DEPTH = 200
+_AT_ONCE = 1 << 23
 _BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # gzip, shuffle, fletcher32, szip, nbit, scale-offset, lzf
 _H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
 
@@ -35,6 +36,11 @@ class Hdf5Store(TensorStore):
     def __init__(self, path: str, shards: tuple[str, ...] = (), archive: KerasArchive | None = None) -> None:
         self.path, self.files = path, (path, *shards)
         self.archive = archive
+        if archive and archive.has_assets:
+            self.notes = (
+                f"{path} also holds assets, such as a vocabulary. They are not weights, and only load_model reads "
+                "them.",
+            )
         self.infos = {}
         self.attrs: dict[str, dict[str, Any]] = {}
         """Each group's text attributes, by its path."""
@@ -106,22 +112,33 @@ class Hdf5Store(TensorStore):
         info, place = self.infos[key], self._places[key]
         if info.dtype not in dtypes.BY_NAME:
             raise InputError(f"{self.path}: {key} is of type {info.dtype}, which tfinspect cannot read.")
-        target = dtypes.to_numpy(info.dtype)
         if place.offset is not None:
-            value = np.empty(info.shape, target)
+            value = np.empty(info.shape, dtypes.to_numpy(info.dtype))
             for _ in self._stream(key, place.offset, bytes_of(value)):
                 pass
             return value
+        return self._through_h5py(key, ())
+
+    def _through_h5py(self, key: str, index: object) -> Array:
         if self.archive:
             self.archive.verify()
-        with self._opened(place.extent) as file:
-            value = np.asarray(file[key][()])
+        with self._opened(self._places[key].extent) as file:
+            value = np.asarray(file[key][index])
+        target = dtypes.to_numpy(self.infos[key].dtype)
         return value.view(target) if value.dtype.kind == "V" else value.astype(target, copy=False)
 
-    def chunks(self, key: str) -> Iterator[memoryview]:
+    def chunks(self, key: str, any_order: bool = False) -> Iterator[memoryview]:
         if (offset := self._places[key].offset) is None:
-            return super().chunks(key)
+            return self._unpacked(key) if self.infos[key].nbytes > _AT_ONCE else super().chunks(key)
         return self._stream(key, offset, memoryview(bytearray(min(self.infos[key].nbytes, CHUNK_BYTES))))
+
+    def _unpacked(self, key: str) -> Iterator[memoryview]:
+        """A large compressed dataset, some rows at a time."""
+        info = self.infos[key]
+        rows = max(1, info.shape[0] * _AT_ONCE // info.nbytes)
+        yield from (
+            bytes_of(self._through_h5py(key, slice(start, start + rows))) for start in range(0, info.shape[0], rows)
+        )
 
     def _stream(self, key: str, offset: int, buffer: memoryview) -> Iterator[memoryview]:
         if self.archive:

@@ -4,15 +4,15 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any
 
 import h5py
 import numpy as np
 
+from tfinspect.core import crc
 from tfinspect.core.errors import OutputError
 from tfinspect.core.tensors import Array, bytes_of
-from tfinspect.formats import crc, output
+from tfinspect.formats import output
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.formats.keras_archive import WEIGHTS
 
@@ -39,7 +39,7 @@ class Hdf5Writer:
         if value.dtype.kind == "O":
             self._file.create_dataset(key, data=value, dtype=h5py.string_dtype())
             return
-        self.checksums[key] = crc.extend(bytes_of(value), 0)
+        self.checksums[key] = crc.masked(bytes_of(value))
         if hasattr(np, value.dtype.name):
             self._file[key] = value
         else:
@@ -62,7 +62,7 @@ def writing_hdf5(
             yield writer
         written = Hdf5Store(staged)
         for key, expected in writer.checksums.items():
-            if reduce(lambda running, chunk: crc.extend(chunk, running), written.chunks(key), 0) != expected:
+            if written.checksum(key) != expected:
                 raise OutputError(f"{path} did not read back as written, so it was not kept. Try another disk.")
         if archived is not None:
             with zipfile.ZipFile(os.path.join(stage, name), "w") as archive:

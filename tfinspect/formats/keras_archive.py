@@ -61,10 +61,20 @@ class KerasArchive:
         self._verified = False
         with self._opened() as archive:
             names = set(archive.namelist())
+            self.has_assets = any(name.startswith("assets/") and not name.endswith("/") for name in names)
             self.config, self.metadata = (
                 self._small(archive, name) if name in names else None for name in (CONFIG, METADATA)
             )
             self.weights = self._locate(archive, archive.getinfo(WEIGHTS))
+
+    def other_members(self) -> dict[str, bytes]:
+        """Everything but the weights: the config, and assets such as vocabularies."""
+        with self._opened() as archive:
+            return {
+                name: self._small(archive, name)
+                for name in archive.namelist()
+                if name != WEIGHTS and not name.endswith("/")
+            }
 
     def verify(self) -> None:
         """The zip has one checksum for all the weights, so it is checked once, before the first is read."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tfinspect.core.errors import OutputError
+from tfinspect.formats.storage import UNFINISHED
 
 
 def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> None:
@@ -39,7 +40,7 @@ def staging(folder: str, stale: Sequence[str] = ()) -> Iterator[str]:
     folder = folder or "."
     try:
         os.makedirs(folder, exist_ok=True)
-        stage = tempfile.mkdtemp(prefix=".tfinspect-unfinished-", dir=folder)
+        stage = tempfile.mkdtemp(prefix=UNFINISHED, dir=folder)
         try:
             yield stage
             _publish(stage, folder, stale)
@@ -47,7 +48,7 @@ def staging(folder: str, stale: Sequence[str] = ()) -> Iterator[str]:
             shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
         raise OutputError(
-            f"Cannot write in {folder}: {error.strerror}. Free space or choose another output."
+            f"Cannot write in {folder}: {error.strerror}. Choose another output, or make room."
         ) from error
 
 

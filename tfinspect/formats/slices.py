@@ -78,11 +78,15 @@ def stacked_by_rows(boxes: Sequence[Box], shape: Shape) -> bool:
     return row == shape[0]
 
 
+def require_whole(info: TensorInfo) -> None:
+    if info.slices and sum(math.prod(box_shape(box)) for box in info.slices) != math.prod(info.shape):
+        raise FormatError("its slices do not add up to the whole tensor")
+
+
 def join(info: TensorInfo, read_piece: Callable[[int], Array]) -> Array:
     import numpy as np
 
-    if sum(math.prod(box_shape(box)) for box in info.slices) != math.prod(info.shape):
-        raise FormatError("its slices do not add up to the whole tensor")
+    require_whole(info)
     pieces = [read_piece(number) for number in range(len(info.slices))]  # before allocating what the index claims
     if len(pieces) == 1:
         return pieces[0]

@@ -8,6 +8,8 @@ from io import BufferedReader
 
 from tfinspect.core.errors import InputError
 
+UNFINISHED = ".tfinspect-unfinished-"  # starts the name of a folder that output is staged in
+
 PathLike = str | os.PathLike[str]
 
 
@@ -56,3 +58,22 @@ def read(path: str, offset: int = 0, length: int = -1) -> bytes:
     with reading(path) as file:
         file.seek(offset if offset >= 0 else max(0, file.seek(0, os.SEEK_END) + offset))
         return file.read(length)
+
+
+def event_files(folder: str) -> list[str]:
+    """In the order that TensorBoard reads them."""
+    names = [name for name in names_in(folder) if "tfevents" in name and not name.endswith(".profile-empty")]
+    return list(filter(is_file, (os.path.join(folder, name) for name in names)))
+
+
+def folders_under(root: str, most: int | None = None) -> Iterator[tuple[str, str]]:
+    """The root and every folder in it, each once, as its name relative to the root and its path."""
+    queue = [(".", root)] if is_folder(root) else []
+    seen: set[str] = set()
+    for name, folder in queue:
+        if (real := os.path.realpath(folder)) not in seen and len(seen) != most:
+            seen.add(real)
+            yield name, folder
+            inner = [other for other in names_in(folder) if not other.startswith(UNFINISHED)]
+            paths = ((f"{name}/{other}".removeprefix("./"), os.path.join(folder, other)) for other in inner)
+            queue += [each for each in paths if is_folder(each[1])]

@@ -4,6 +4,7 @@ import os
 import re
 
 from tfinspect.core.errors import InputError
+from tfinspect.core.names import natural_order
 from tfinspect.core.tensors import TensorStore
 from tfinspect.core.words import some
 from tfinspect.formats import storage
@@ -57,6 +58,11 @@ def _is_keras_archive(path: str, head: bytes) -> bool:
 
 def keras_files_in(folder: str) -> list[str]:
     return [name for name in storage.names_in(folder) if name.endswith(KERAS_ENDINGS) and not _SHARD.search(name)]
+
+
+def checkpoints_in(folder: str) -> list[str]:
+    """The names of the checkpoints and Keras files in a folder, earliest step first."""
+    return sorted([*prefixes_in(folder), *keras_files_in(folder)], key=natural_order)
 
 
 def _only_keras_file(folder: str) -> str | None:

@@ -11,8 +11,9 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 
+from tfinspect.core import crc
 from tfinspect.core.errors import FormatError
-from tfinspect.formats import crc, storage, varint
+from tfinspect.formats import storage, varint
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 MAX_KEY_BYTES = 1 << 14

@@ -21,6 +21,7 @@ _OPS = {
     "Multiply": "Mul",
     "Subtract": "Sub",
     "Concatenate": "Concat",
+    "Permute": "Transpose",
     "ZeroPadding2D": "Pad",
     "ReLU": "Relu",
     "LeakyReLU": "LeakyRelu",
@@ -72,7 +73,7 @@ def parse_layer(data: Any) -> Layer:
 
 def _references(data: Any) -> Iterator[tuple[str, int, int]]:
     if isinstance(data, dict):
-        for value in [data["keras_history"]] if "keras_history" in data else data.values():
+        for value in [data["keras_history"]] if "keras_history" in data else (data[key] for key in sorted(data)):
             yield from _references(value)
     elif isinstance(data, list):
         if len(data) in (3, 4) and isinstance(data[0], str) and all(isinstance(number, int) for number in data[1:3]):
@@ -183,6 +184,8 @@ class _Builder:
         path = (*outer, layer.name)
         if layer.is_model:
             return self.call_model(layer, inputs, path)
+        if layer.class_name == "Flatten" and layer.config.get("data_format") == "channels_first":
+            return [self.add(Step("Transpose"), inputs)]
         if layer.class_name == "InputLayer" or layer.class_name.removesuffix("1D").removesuffix("2D").endswith(
             _TRANSPARENT
         ):
@@ -215,6 +218,7 @@ class _Builder:
         strides = layer.config.get("strides") or 1
         step = Step(op, weights=main_first(weights), detail=settings_digest(layer.config))
         step.stride = max(map(int, strides)) if isinstance(strides, list) else int(strides)
+        step.channels_first = layer.config.get("data_format") == "channels_first"
         step.names = [layer.name] * Hop(name=layer.name, kind=snake_case(layer.class_name)).named_by_user
         if op.startswith("SeparableConv"):
             ports = dict(weights)
@@ -234,7 +238,7 @@ class _Builder:
 
 
 def _port(inner: Sequence[Hop], part: str) -> str:
-    return "/".join([*(hop.name if hop.named_by_user else hop.attribute or f"{hop.place}" for hop in inner), part])
+    return "/".join([*(hop.attribute or str(hop.place) for hop in inner), part])
 
 
 def _activation(spelling: Any) -> str:

@@ -135,6 +135,8 @@ def _owners(slots: Sequence[Weight], optimizer: Optimizer, parts: Parts) -> dict
     if not trained or not slots or len(slots) % len(trained):
         return {}
     kinds = len(slots) // len(trained)
+    if optimizer.kinds not in (0, kinds):
+        return {}
     by_weight = all(slot.shape == slots[number - number % kinds].shape for number, slot in enumerate(slots))
     weights_by_shape: dict[object, list[Weight]] = defaultdict(list)
     slots_by_shape: dict[object, list[Weight]] = defaultdict(list)

@@ -50,7 +50,7 @@ def read_grouped_model(store: Hdf5Store) -> KerasModel:
     except MALFORMED_CONFIG:
         configured = {}
     names = stored_names(store)
-    names |= {path: layer.name for path, layer in configured.items()}
+    names |= {path: layer.name for path, layer in configured.items() if path in names}
     position = {path: number for number, path in enumerate(configured)}
     parts = Parts(in_order=bool(configured))
     groups = {path: Group(name, []) for path, name in names.items()}

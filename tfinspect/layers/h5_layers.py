@@ -74,6 +74,7 @@ def read_h5_model(store: Hdf5Store, root: str) -> KerasModel:
     model = KerasModel(
         store.path, 3 if version.startswith("3") else 2, parts, store.config, groups[:-1], groups[-1].weights
     )
+    model.training_config = str(store.attrs[""].get("training_config", ""))
     try:
         model.groups = dict(_as_keras_3(parse_layer(model.config), units)) if model.model.wiring else {}
     except MALFORMED_CONFIG:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tfinspect.core.model import Model
+from tfinspect.core.wiring import KERNEL
 from tfinspect.layers.config import config_wiring, parse_layer
 from tfinspect.layers.describe import describe
 from tfinspect.layers.units import Parts, Weight
@@ -31,12 +32,18 @@ class KerasModel:
     groups: dict[str, Group] = field(default_factory=dict)
     """As `.weights.h5` has them: every object that saves variables, by its path."""
 
+    training_config: str = ""  # how an `.h5` file's model was compiled, as JSON
+
     def __post_init__(self) -> None:
         self.model: Model = describe(self.origin, self.parts)
         try:
             wiring = config_wiring(parse_layer(self.config), self.parts.units) if self.config else None
         except MALFORMED_CONFIG:  # the layers' names, shapes and order remain as evidence
             wiring = None
+        variables = self.model.variables
+        for name, ((step, port), *_) in wiring.uses.items() if wiring else ():
+            if wiring and port == KERNEL and variables[name].layout == "plain":
+                variables[name] = variables[name]._replace(layout=wiring.kernel_layout(step))
         self.model = replace(self.model, wiring=wiring)
 
     @property

@@ -1,6 +1,7 @@
 """Describe the object graph of a `tf.train.Checkpoint` or a TF2 SavedModel as a model."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,6 +44,9 @@ class Objects:
         }
         self._optimizers = [number for number in graph.paths if self._is_optimizer(number)]
         self._homes = self._find_homes()
+        self._by_full_name = defaultdict(list)
+        for number in self._homes:
+            self._by_full_name[graph.nodes[number].full_name].append(self.weights[number])
         listed = [self._listed_state(number) for number in self._optimizers]
         self.model: Model = describe(origin, Parts(self._units(), [each for each in listed if each.state]))
         self._add_the_rest()
@@ -86,7 +90,11 @@ class Objects:
                     else:
                         routes[child] = [*routes[parent], (edge, child)]
                         queue.append(child)
-        return {number: route for number, route in routes.items() if number in self.weights and route}
+        return {
+            number: route
+            for number, route in routes.items()
+            if number in self.weights and route and "seed_generator" not in nodes[number].full_name
+        }
 
     def _units(self) -> list[Unit]:
         grouped: dict[tuple[tuple[str, int], ...], list[int]] = {}
@@ -122,8 +130,18 @@ class Objects:
         scopes = [nodes[each].full_name.partition("/")[0] for each in reversed(state) if "/" in nodes[each].full_name]
         trained = [self.weights[each] for each in listed("_trainable_variables")]
         algorithm = split_counter(scopes[0].lower())[0] if scopes else ""
+        # Keras 2 names a slot `Adam/m/dense/kernel`, and keeps no list of the weights that it trains.
+        spelled = [nodes[each].full_name.split("/", 2) for each in state if nodes[each].shape]
+        kinds = len({parts[1] for parts in spelled if len(parts) == 3})
+        owners = [self._by_full_name.get(parts[-1], []) for parts in spelled]
+        if not trained and all(len(each) == 1 for each in owners):
+            trained = list(dict.fromkeys(each[0] for each in owners))
         return Optimizer(
-            "/".join(self.graph.paths[number]), algorithm, [self.weights[each] for each in state], trained or None
+            "/".join(self.graph.paths[number]),
+            algorithm,
+            [self.weights[each] for each in state],
+            trained or None,
+            0 if trained else kinds or -1,
         )
 
     def _add_the_rest(self) -> None:

@@ -34,7 +34,7 @@ def stored_objects(store: TensorStore) -> Objects:
 
 def with_exported_wiring(model: Model, export: GraphFile) -> Model:
     """Add the wiring of a TF2 SavedModel's signatures, whose variables are known by their keys."""
-    from tfinspect.graph.describe import Graph
+    from tfinspect.dataflow.describe import Graph
 
     traced = Graph(export).model
     by_key = {variable.key: name for name, variable in model.variables.items()}

@@ -10,6 +10,12 @@ from tfinspect.core.tensors import Shape
 
 CONTAINERS = frozenset({"sequential", "functional", "model"})
 _CELL = re.compile(r"(\w+_)?(lstm|gru|rnn)_cell(_\d+)?")
+_ATTENTION_PARTS = {
+    "query_dense": "query",
+    "key_dense": "key",
+    "value_dense": "value",
+    "output_dense": "attention_output",
+}
 _DIRECTION = re.compile(r"(forward|backward)_\w+")
 
 
@@ -63,7 +69,10 @@ def _plain(hop: Hop) -> Hop:
     direction = _DIRECTION.fullmatch(hop.attribute) or _DIRECTION.fullmatch(hop.name)
     if direction and (hop.attribute.endswith("_layer") or not hop.attribute):
         return hop._replace(attribute=direction[1], name=direction[1])
-    return hop._replace(attribute=hop.attribute.lstrip("_"))
+    attribute = hop.attribute.lstrip("_")
+    if attribute in _ATTENTION_PARTS and hop.name in ("", _ATTENTION_PARTS[attribute]):
+        return hop._replace(attribute=_ATTENTION_PARTS[attribute], name=_ATTENTION_PARTS[attribute])
+    return hop._replace(attribute=attribute)
 
 
 @dataclass(eq=False)
@@ -74,6 +83,7 @@ class Optimizer:
     algorithm: str  # `adam`, if known
     state: list[Weight]
     trained: list[Weight] | None = None  # the weights that it was built for, in order, if known
+    kinds: int = 0  # otherwise how many slots it has for each, if that is known; -1 rules out working it out
 
 
 @dataclass

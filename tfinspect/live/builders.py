@@ -37,8 +37,12 @@ def built_target(path: str, function: str) -> Target:
         if (target := recognised(built, origin)) is not None:
             return target
         if tf.executing_eagerly():
-            with tf.Graph().as_default() as graph:
-                built = _call(path, function)
+            from tensorflow.python.eager.context import graph_mode  # a nested graph would forbid reset_default_graph()
+
+            with graph_mode():
+                tf.compat.v1.reset_default_graph()
+                built, graph = _call(path, function), tf.compat.v1.get_default_graph()
+                tf.compat.v1.reset_default_graph()
     if isinstance(built, tf.compat.v1.train.Saver):
         return SessionTarget(graph, origin, saver=built)
     return live_target(built if isinstance(built, tf.Graph) else getattr(built, "graph", graph), origin)
@@ -69,7 +73,9 @@ def running_user_code(path: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         where = f"{path}, line {lines[-1]}" if lines else path
-        raise InputError(f"{where} raised {type(error).__name__}: {error}. Make it run by itself first.") from error
+        raise InputError(
+            f"{where} raised {type(error).__name__}: {str(error).rstrip('.')}. Make it run by itself first."
+        ) from error
     finally:
         sys.argv = arguments
         sys.path.remove(folder)

@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from tfinspect.core.model import Variable
 from tfinspect.core.names import split_counter
 from tfinspect.core.tensors import Array
+from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.layers.keras_model import Group, KerasModel
 from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight, snake_case
 from tfinspect.live.variables import assign_all, classify, dtype_of, is_variable, shape_of, value_of
@@ -36,6 +39,15 @@ class LiveKeras(KerasTarget):
             if hasattr(layer, "finalize_state") and layer.weights:  # Normalization caches its statistics
                 layer.finalize_state()
 
+    def archive_members(self) -> dict[str, bytes] | None:
+        with tempfile.TemporaryDirectory(prefix="tfinspect-") as folder:
+            path = os.path.join(folder, "model.keras")
+            try:
+                self._root.save(path)
+            except (NotImplementedError, TypeError, ValueError):
+                return None
+            return KerasArchive(path).other_members()
+
     def as_objects(self) -> ObjectTarget:
         from tfinspect.live.trackables import live_object_graph
 
@@ -62,7 +74,7 @@ class _Reader:
                 Optimizer("optimizer", split_counter(type(optimizer).__name__.lower())[0], state, trained)
             )
         layers = [
-            Group(layer.name, list(map(self._weight, layer.trainable_weights + layer.non_trainable_weights)))
+            Group(layer.name, self._weights_of(layer.trainable_weights + layer.non_trainable_weights))
             for layer in getattr(model, "layers", [])
         ]
         self._seen.clear()
@@ -80,7 +92,10 @@ class _Reader:
     def _own(self, layer: Any) -> list[Weight]:
         ending = "variables" if self._generation == 3 else "weights"
         variables = [*getattr(layer, f"_trainable_{ending}", []), *getattr(layer, f"_non_trainable_{ending}", [])]
-        return [self._weight(each) for each in variables if is_variable(each)]
+        return self._weights_of(variables)
+
+    def _weights_of(self, variables: list[Any]) -> list[Weight]:
+        return [self._weight(each) for each in variables if is_variable(each)]  # Keras 2 lists vocabularies too
 
     def _state(self, optimizer: Any) -> list[Weight]:
         variables = optimizer.variables

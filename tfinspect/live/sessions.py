@@ -9,8 +9,9 @@ from tfinspect.core.dtypes import to_numpy
 from tfinspect.core.errors import RefusedError, UsageError
 from tfinspect.core.model import Variable
 from tfinspect.core.tensors import Array, box_index, fits
+from tfinspect.core.words import some
+from tfinspect.dataflow.describe import Graph
 from tfinspect.formats.graphs import GraphFile
-from tfinspect.graph.describe import Graph
 from tfinspect.live.imports import tensorflow
 from tfinspect.restoring.repair import Repair, assemble
 from tfinspect.restoring.targets.saver import SaverTarget
@@ -92,9 +93,8 @@ class SessionTarget(SaverTarget):
         try:
             return [np.asarray(value) for value in session.run([self._initializer(name).inputs[1] for name in names])]
         except self._tf.errors.OpError as error:
-            reason = error.message.partition("\n")[0]
             raise RefusedError(
-                f"A new variable's initializer does not run by itself ({reason}). Initialize it first."
+                f"The initializer of {some(names)} needs a feed or another variable. Initialize that first."
             ) from error
 
 

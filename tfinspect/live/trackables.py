@@ -1,6 +1,9 @@
 """Live `tf.train.Checkpoint`s and `tf.Module`s."""
 
+import shutil
 import sys
+import tempfile
+import weakref
 from typing import Any
 
 from tfinspect.core.model import Variable
@@ -15,6 +18,7 @@ from tfinspect.restoring.targets.objects import ObjectTarget
 
 class LiveObjects(ObjectTarget):
     def __init__(self, root: Any, origin: str) -> None:
+        self._root = root
         objects = Objects(origin, live_object_graph(root), classify)
         self._live = {weight.name: weight.live for weight in objects.weights.values() if weight.name}
         names = {number: weight.name for number, weight in objects.weights.items() if weight.name}
@@ -29,7 +33,16 @@ class LiveObjects(ObjectTarget):
         return self.current(variable.name)
 
     def assign(self, repair: Repair) -> None:
-        assign_all(self._live, repair)
+        if not self.has_more_than_variables(repair):
+            assign_all(self._live, repair)
+            return
+        tf = tensorflow("Restoring")
+        folder = tempfile.mkdtemp(prefix="tfinspect-")
+        weakref.finalize(
+            self._root, shutil.rmtree, folder, ignore_errors=True
+        )  # an optimizer reads it when it is built
+        checkpoint = self._root if isinstance(self._root, tf.train.Checkpoint) else tf.train.Checkpoint(self._root)
+        checkpoint.read(self.write(repair, folder, overwrite=False)[0]).expect_partial()
 
 
 def live_object_graph(root: Any) -> ObjectGraph:

@@ -14,6 +14,8 @@ def as_data(value: Any) -> Any:
         return value if math.isfinite(value) else str(value)
     if value is None or isinstance(value, int):
         return value
+    if hasattr(value, "tolist"):
+        return as_data(value.tolist())
     if hasattr(value, "_fields"):
         return dict(zip(value._fields, map(as_data, value), strict=True))
     if isinstance(value, list | tuple):

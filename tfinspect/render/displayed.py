@@ -1,19 +1,23 @@
 """How results show themselves: in `print`, at the prompt, in a notebook and as JSON."""
 
-import pkgutil
-from typing import TYPE_CHECKING, Any, ClassVar
+from importlib import import_module
+from typing import Any, ClassVar
 
-if TYPE_CHECKING:
-    from tfinspect.render.page import Page
+from tfinspect.render.page import Page
 
 
 class Displayed:
     view: ClassVar[str]
     """The function that lays the result out, as `module:function`. It is imported only when needed."""
 
-    def page(self) -> "Page":
-        page: Page = pkgutil.resolve_name(self.view)(self)
+    def page(self, everything: bool = False) -> Page:
+        page = Page(everything)
+        self.lay_out(page)
         return page
+
+    def lay_out(self, page: Page) -> None:
+        module, _, function = self.view.partition(":")
+        getattr(import_module(module), function)(self, page)
 
     def to_json(self) -> dict[str, Any]:
         from tfinspect.render.data import as_data

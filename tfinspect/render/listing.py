@@ -1,5 +1,6 @@
 """The view of `ls`."""
 
+import sys
 from functools import cache
 
 from tfinspect.analysis.listing import Entry, Listing
@@ -17,8 +18,7 @@ _NOUNS = {
 }
 
 
-def listing_page(listing: Listing, wrap: bool) -> Page:
-    page = Page()
+def listing_page(listing: Listing, page: Page) -> None:
     page.line((listing.path, "bold"), (f"  {listing.format}", "dim"))
     page.gap()
     shape, size = cache(shape_text), cache(size_text)
@@ -34,7 +34,12 @@ def listing_page(listing: Listing, wrap: bool) -> Page:
         ]
         return cells if entry.role == Role.WEIGHT else [(str(cell), "dim") for cell in cells]
 
-    page.table(["key", "shape", "dtype", "size", "what it is"], list(map(row, listing.tensors)), right=[3], wrap=wrap)
+    page.table(
+        ["key", "shape", "dtype", "size", "what it is"],
+        list(map(row, listing.tensors)),
+        right=[3],
+        wrap=sys.stdout.isatty(),
+    )
     page.gap()
     kinds = [count(listing.roles[role], noun) for role, noun in _NOUNS.items() if role in listing.roles]
     page.paragraph(
@@ -44,6 +49,4 @@ def listing_page(listing: Listing, wrap: bool) -> Page:
     )
     if any(entry.generated for entry in listing.tensors):
         page.paragraph("A generated name: it records only the order of creation.", "dim", lead=("* ", "dim"))
-    for note in listing.notes:
-        page.paragraph(note, lead=("note: ", "yellow"))
-    return page
+    page.notes(listing.notes)

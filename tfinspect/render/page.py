@@ -6,7 +6,7 @@ All text passes through `printable`, and none is parsed for markup, so names fro
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TextIO
 
 Span = tuple[str, str]
@@ -36,7 +36,9 @@ def _span(cell: Cell) -> Span:
 
 
 class Page:
-    def __init__(self) -> None:
+    def __init__(self, everything: bool = False) -> None:
+        self.everything = everything
+        """Whether long lists are shown whole."""
         self.width = max(40, min(shutil.get_terminal_size().columns, _WIDEST))
         self._lines: list[list[Span]] = []
 
@@ -56,13 +58,16 @@ class Page:
         for number, line in enumerate(lines):
             self.line(" " * len(lead[0]) if number else lead, (line, style))
 
+    def notes(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self.paragraph(note, lead=("note: ", "yellow"))
+
     def quote(self, fill: Callable[["Page"], object]) -> None:
         """Set off what `fill` writes with a bar in the margin."""
         inner = Page()
         inner.width = self.width - 2
         fill(inner)
-        while inner._lines and not inner._lines[-1]:
-            inner._lines.pop()
+        inner._trim()
         self._lines += [[], *([("| ", "dim"), *line] for line in inner._lines), []]
 
     def table(
@@ -102,7 +107,12 @@ class Page:
             [max(_width(_span(cell)[0]) for cell in column) for column in zip(header, *rows, strict=True)]
         )
 
+    def _trim(self) -> None:
+        while self._lines and not self._lines[-1]:
+            self._lines.pop()
+
     def text(self) -> str:
+        self._trim()
         return "\n".join(["".join([text for text, _ in line]).rstrip() for line in self._lines])
 
     def html(self) -> str:
@@ -127,12 +137,13 @@ class Page:
         from rich.segment import Segment, Segments
         from rich.style import Style
 
+        self._trim()
         segments = []
         for line in self._lines:
             trimmed = [*line]
             while trimmed and not trimmed[-1][0].strip():
                 trimmed.pop()
-            trimmed[-1:] = [(text.rstrip() if not style.count(" on ") else text, style) for text, style in trimmed[-1:]]
+            trimmed[-1:] = [(text.rstrip(), style) for text, style in trimmed[-1:]]
             segments += [
                 *(Segment(text, Style.parse(style) if style else None) for text, style in trimmed),
                 Segment.line(),

@@ -8,9 +8,9 @@ from tfinspect.render.page import printable
 
 
 @contextmanager
-def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress_bar(label: str, total: int, done: int = 0, wanted: bool = True) -> Iterator[Callable[[int], None]]:
     """Yields the function that advances it."""
-    if not sys.stderr.isatty():
+    if not wanted or not sys.stderr.isatty():
         yield lambda amount: None
         return
     from rich import progress

@@ -20,8 +20,7 @@ _HEADER = ("variable", "shape", "status", "gets", "should get", "what it is")
 _ROWS_PER_STATUS = 12
 
 
-def report_page(report: Report, everything: bool = False, page: Page | None = None) -> Page:
-    page = page or Page()
+def report_page(report: Report, page: Page) -> None:
     page.paragraph(
         report.outcome, "bold", lead=(f"{report.verdict.upper()}  ", f"bold {_VERDICT_COLOURS[report.verdict]}")
     )
@@ -29,19 +28,17 @@ def report_page(report: Report, everything: bool = False, page: Page | None = No
     for cause in report.causes:
         page.paragraph(cause.text, lead="- " if len(report.causes) > 1 else "")
     page.gap()
-    shown = list(report.variables) if everything else _remarkable(report.variables)
+    shown = list(report.variables) if page.everything else _remarkable(report.variables)
     rows = [_cells(row, report.saved_names) for row in shown]
     columns = slice(None if page.fits(_HEADER, rows) else -1)  # long names explain themselves
     page.table(_HEADER[columns], [row[columns] for row in rows])
-    _add_folded(page, report, shown, everything)
+    _add_folded(page, report, shown)
     page.gap()
-    for note in report.notes:
-        page.paragraph(note, lead=("note: ", "yellow"))
+    page.notes(report.notes)
     page.gap()
     page.paragraph(report.advice)
     if report.command:
         page.line("  ", (report.command, "bold cyan"))
-    return page
 
 
 def _remarkable(rows: Sequence[Row]) -> list[Row]:
@@ -71,7 +68,7 @@ def _cells(row: Row, names: Mapping[str, str]) -> list[Cell]:
     ]
 
 
-def _add_folded(page: Page, report: Report, shown: Sequence[Row], everything: bool) -> None:
+def _add_folded(page: Page, report: Report, shown: Sequence[Row]) -> None:
     names = {row.name for row in shown}
     folded = []
     for noun, is_weight in (("weight", True), ("other variable", False)):
@@ -84,13 +81,12 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row], everything: bo
     unused = [report.saved_names.get(key, key) for key in report.unused]
     if unused and not any(row.status == Status.AMBIGUOUS for row in report.variables):
         page.paragraph(
-            f"Unused in the checkpoint: {some(unused, len(unused) if everything else 3)}.",
+            f"Unused in the checkpoint: {some(unused, len(unused) if page.everything else 3)}.",
             "dim",
         )
 
 
-def repaired_page(repaired: Repaired) -> Page:
-    page = Page()
+def repaired_page(repaired: Repaired, page: Page) -> None:
     page.line(("WROTE  ", "bold green"), (repaired.path, "bold"))
     page.gap()
     for cause in repaired.report.causes:
@@ -103,7 +99,5 @@ def repaired_page(repaired: Repaired) -> Page:
         parts += [count(len(names) - len(weights), "other variable")] * (len(names) > len(weights))
         page.paragraph(some(parts), lead=(f"{label:<10}", "dim"))
     page.gap()
-    for note in (*repaired.notes, *repaired.report.notes):
-        page.paragraph(note, lead=("note: ", "yellow"))
+    page.notes((*repaired.notes, *repaired.report.notes))
     page.paragraph("It was read back and verified. The unchanged model restores it with its stock loader.")
-    return page

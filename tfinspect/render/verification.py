@@ -10,8 +10,7 @@ from tfinspect.restoring.verification import Holding, Verification
 _ROWS = 30
 
 
-def verification_page(verification: Verification) -> Page:
-    page = Page()
+def verification_page(verification: Verification, page: Page) -> None:
     weights = [each for each in verification.variables if each.role == Role.WEIGHT]
     states = Counter(each.state for each in weights)
     lead = ("LOADED  ", "bold green") if verification.ok else ("NOT LOADED  ", "bold red")
@@ -34,4 +33,3 @@ def verification_page(verification: Verification) -> Page:
         page.line("  ", (f"tfinspect.restore({verification.checkpoint!r}, model)", "bold cyan"))
     elif amiss:
         page.paragraph("Declare weights that are meant to be new with new=[...], and settle doubts with map={...}.")
-    return page

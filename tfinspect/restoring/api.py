@@ -59,7 +59,6 @@ def fix(
     """Write a checkpoint that the model's stock loader restores correctly, or raise having written nothing."""
     repair = plan(checkpoint, model, **options)
     try:
-        repair.require_intact()
         path, files = repair.diagnosis.target.write(repair, storage.as_path(out), overwrite)
     except DamageError as error:
         raise _refusal(error) from error
@@ -105,7 +104,12 @@ def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) 
     _reject_unknown(options, RepairOptions)
     salvage = options.get("salvage", False)
     diagnosis = _diagnose(checkpoint, model, salvage, options)  # otherwise checksums are verified while copying
-    return Repair(diagnosis, options.get("drop_optimizer", False), salvage, options.get("rounding", False))
+    repair = Repair(diagnosis, options.get("drop_optimizer", False), salvage, options.get("rounding", False))
+    try:
+        repair.require_intact()
+    except DamageError as error:
+        raise _refusal(error) from error
+    return repair
 
 
 def _diagnose(checkpoint: PathLike, model: object, verify: bool, options: MatchOptions) -> Diagnosis:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
+from tfinspect.core.errors import UsageError
 from tfinspect.core.model import Model, Role, Saved, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX
 from tfinspect.core.partitions import join_named_parts
 from tfinspect.core.tensors import Damage, Shape
 from tfinspect.restoring.hints import Hints
-from tfinspect.restoring.match.matcher import match
+from tfinspect.restoring.match.matcher import match, with_cells_for
 from tfinspect.restoring.report import Failure, Row, Status, Verdict
 from tfinspect.restoring.saved import with_training_record
 from tfinspect.restoring.targets.base import Target
@@ -22,15 +23,21 @@ class Diagnosis:
         self.prediction = target.predict(saved)
         self.model = join_named_parts(target.model, saved.model)
         if any(each.aliases for each in self.model.variables.values()):
-            self.model, saved = _as_loaded(self.model, self.prediction.loads), _with_cells_for(self.model, saved)
+            self.model, saved = (
+                _as_loaded(self.model, self.prediction.loads),
+                replace(saved, model=with_cells_for(self.model, saved.model)),
+            )
         self.saved = replace(saved, model=join_named_parts(saved.model, self.model))
         self.target, self.hints, self.wants_averages, self._verify = target, hints, averages, verify
         self.matching = match(self.model, self.saved.model, hints)
         if self.matching.doubts and (informed := with_training_record(self.saved)) is not None:
             self.saved, self.matching = informed, match(self.model, informed.model, hints)
+        self.variables = self.model.in_dataflow_order()
         self.saved_averages = {
             each.owners[0]: each for each in reversed(self.saved.model.variables.values()) if each.role == Role.AVERAGE
         }
+        if averages and not self.saved_averages:
+            raise UsageError(f"{saved.store.path} holds no moving averages of its weights. Leave out --averages.")
         self.sources = {name: self._source(name, theirs) for name, theirs in self.matching.pairs.items()}
 
     def _source(self, name: str, theirs: str) -> Variable:
@@ -39,15 +46,6 @@ class Diagnosis:
         if variable.role == Role.WEIGHT and (self.wants_averages or (variable.key or "").endswith(AVERAGE_SUFFIX)):
             return self.saved_averages.get(theirs, source)
         return source
-
-    @cached_property
-    def variables(self) -> list[Variable]:
-        """The model's variables: weights in dataflow order, then the rest."""
-        position = {name: number for number, name in enumerate(self.model.wiring.uses if self.model.wiring else ())}
-        return sorted(
-            self.model.variables.values(),
-            key=lambda each: (each.role != Role.WEIGHT, position.get(each.name, len(position))),
-        )
 
     @cached_property
     def rows(self) -> tuple[Row, ...]:
@@ -134,14 +132,6 @@ def _as_loaded(model: Model, loads: Mapping[str, str]) -> Model:
     return replace(
         model, variables={name: each._replace(key=loads.get(name)) for name, each in model.variables.items()}
     )
-
-
-def _with_cells_for(model: Model, saved: Saved) -> Saved:
-    if not any(each.is_recurrent for each in model.variables.values()):
-        return saved
-    from tfinspect.graph.cells import with_keras_cells
-
-    return replace(saved, model=with_keras_cells(saved.model))
 
 
 def _key(saved: Variable) -> str:

@@ -62,13 +62,24 @@ class Explainer:
         yield from self._diagnosis.saved.notes
         left = [each for each in self._saved.variables.values() if each.role == Role.SLOT and each.aliases]
         state = [each.role for each in self._model.variables.values() if each.role.is_optimizer_state]
-        if left and state and Role.SLOT not in state:
+        if (
+            left
+            and state
+            and Role.SLOT not in state
+            and not self._diagnosis.target.keeps_waiting_state(self._diagnosis)
+        ):
             yield (
                 "The model's optimizer has no slots yet, so a repair leaves the saved ones out. Build it first "
                 "to keep them."
             )
-        if rewired := list(self._rewired()):
-            yield f"Matched by the name that you chose, although wired differently now: {some(rewired)}."
+        rewired = list(self._rewired())
+        if names := [name for how, name in rewired if how == "named"]:
+            yield f"Matched by the name that you chose, although wired differently now: {some(names)}."
+        if names := [name for how, name in rewired if how == "concatenated"]:
+            yield (
+                f"The inputs of {some(names)} are concatenated in another order now, so the saved rows meet other "
+                "features. Put the old order back to get the old outputs."
+            )
         loaded = {self._matching.pairs.get(each.name) for each in self._weights if not _asks_for_average(each)}
         has_averages = any(each.role == Role.AVERAGE for each in self._model.variables.values())
         if not has_averages and not self._diagnosis.wants_averages and loaded & self._diagnosis.saved_averages.keys():
@@ -236,8 +247,10 @@ class Explainer:
             why = "Unnamed layers have the same shapes, and their order alone cannot place"
         elif self._saved.wiring is None:
             why = "No graph was saved with the checkpoint, and names and shapes alone cannot place"
-        elif self._model.wiring is None or doubtful[0] not in self._model.wiring.uses:
-            why = "No computation uses them, and names and shapes alone cannot place"
+        elif self._model.wiring is None:
+            why = "The model does not show how its layers are connected, and names and shapes alone cannot place"
+        elif doubtful[0] not in self._model.wiring.uses:
+            why = "No layer uses them, and names and shapes alone cannot place"
         elif len(self._matching.doubts[doubtful[0]]) == 1 and len(self._weights) == len(self._pairs) + len(
             doubtful
         ) == len(self._saved.wiring.uses):
@@ -328,23 +341,28 @@ class Explainer:
         ):
             yield Finding(
                 "optimizer",
-                f"The weights are right, but the state saved under {some(misplaced)} belongs to something else.",
+                f"The weights are right, but {some(misplaced)} would get state that belongs elsewhere.",
             )
 
-    def _rewired(self) -> Iterator[str]:
+    def _rewired(self) -> Iterator[tuple[str, str]]:
         mine, theirs = self._model.wiring, self._saved.wiring
         if mine is None or theirs is None:
             return
         for variable, source in self._pairs:
             if (
-                self._matching.evidence[variable.name] == Evidence.NAME
-                and variable.name in mine.uses
+                variable.name in mine.uses
                 and source.name in theirs.uses
+                and mine.first_step(variable.name).weights[0][1] == variable.name
             ):
-                fed_by = {self._matching.counterpart(name) for name in mine.feeders(variable.name)}
-                was_fed_by = theirs.feeders(source.name)
-                if None not in fed_by and was_fed_by <= self._matching.taken and fed_by != was_fed_by:
-                    yield variable.name
+                by_name = self._matching.evidence[variable.name] == Evidence.NAME
+                parts = [frozenset(map(self._matching.counterpart, part)) for part in mine.concatenated(variable.name)]
+                were = theirs.concatenated(source.name)
+                if parts != were and set(parts) == set(were):
+                    yield "concatenated", variable.name
+                elif by_name and set(map(self._matching.counterpart, mine.feeders(variable.name))) != theirs.feeders(
+                    source.name
+                ):
+                    yield "named", variable.name
 
 
 def _asks_for_average(variable: Variable) -> bool:

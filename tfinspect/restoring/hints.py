@@ -1,6 +1,5 @@
 """What the user tells the matcher: `VARIABLE=KEY` rules, and which variables are meant to be new."""
 
-import difflib
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from tfinspect.core.errors import InputError, UsageError
 from tfinspect.core.model import Model, Variable
+from tfinspect.core.names import not_found
 from tfinspect.core.words import shape_text
 from tfinspect.formats import storage
 from tfinspect.restoring.match.state import can_hold
@@ -39,7 +39,7 @@ class Hints:
         for pattern in self.new:
             found = _expand(_clean(pattern), names)
             if not found:
-                raise UsageError(f"--new {pattern}: {_not_found(_clean(pattern), names, 'the model')}")
+                raise UsageError(f"--new {pattern}: {not_found(_clean(pattern), names, 'the model')}")
             declared |= {names[name].name for name in found}
         return declared
 
@@ -68,7 +68,7 @@ def _apply_exact(rule: Rule, mine: Mapping[str, Variable], theirs: Mapping[str, 
         lacking = (
             (rule.variable, mine, "the model") if rule.variable not in mine else (rule.key, theirs, "the checkpoint")
         )
-        raise UsageError(f"{rule.where}: {_not_found(*lacking)}")
+        raise UsageError(f"{rule.where}: {not_found(*lacking)}")
     variable, source = mine[rule.variable], theirs[rule.key]
     if not can_hold(variable, source):
         raise UsageError(
@@ -106,11 +106,6 @@ def _expand(pattern: str, names: Iterable[str]) -> dict[str, tuple[str, ...]]:
         return {pattern: ()} if pattern in names else {}
     expression = re.compile("(.*)".join(map(re.escape, pattern.split("*"))))
     return {name: found.groups() for name in names if (found := expression.fullmatch(name))}
-
-
-def _not_found(name: str, names: Iterable[str], side: str) -> str:
-    close = difflib.get_close_matches(name, list(names)[:5000], n=1)
-    return f"{side} has nothing named {name}. " + (f"Did you mean {close[0]}?" if close else "Check the spelling.")
 
 
 def _clean(name: str) -> str:

@@ -8,12 +8,12 @@ from tfinspect.core import dtypes
 from tfinspect.core.errors import FormatError
 from tfinspect.core.model import Variable
 from tfinspect.core.tensors import Array, fits
+from tfinspect.dataflow import ops
+from tfinspect.dataflow.describe import Graph
+from tfinspect.dataflow.flat import FlatGraph
+from tfinspect.dataflow.initializers import initial_node, lift
 from tfinspect.formats.sniff import blaming
 from tfinspect.formats.tensor_proto import constant_value
-from tfinspect.graph import ops
-from tfinspect.graph.describe import Graph
-from tfinspect.graph.flat import FlatGraph
-from tfinspect.graph.initializers import initial_node, lift
 from tfinspect.restoring.repair import assemble
 
 

@@ -21,6 +21,7 @@ class Repair:
         self.diagnosis, self.model, self.store = diagnosis, diagnosis.model, diagnosis.saved.store
         self.variables = diagnosis.variables
         self.inputs = (*self.store.files, diagnosis.saved.model.origin, *diagnosis.target.files)
+        self.drops_optimizer = drop_optimizer
         self.notes: list[str] = []
         self._rounding = rounding or diagnosis.target.casts
         if diagnosis.is_unbuilt:

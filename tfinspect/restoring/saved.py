@@ -17,7 +17,7 @@ from tfinspect.formats.object_graph import KEY as OBJECT_GRAPH_KEY
 from tfinspect.formats.stores import open_store
 
 if TYPE_CHECKING:
-    from tfinspect.graph.describe import Graph
+    from tfinspect.dataflow.describe import Graph
 
 _RECORDS_BEFORE_GRAPH = 100  # a writer logs its graph first
 
@@ -98,7 +98,7 @@ def with_training_record(saved: Saved) -> Saved | None:
 
 
 def _describe(file: graphs.GraphFile) -> "Graph":
-    from tfinspect.graph.describe import Graph
+    from tfinspect.dataflow.describe import Graph
 
     return Graph(file)
 
@@ -124,7 +124,7 @@ def _graph_at_hand(store: TensorStore, notes: list[str]) -> Model | None:
 
 
 def _logged_models(store: TensorStore) -> Iterator[Model]:
-    for path in graphs.event_files(os.path.dirname(store.path)):
+    for path in storage.event_files(os.path.dirname(store.path)):
         try:
             described = [_describe(file) for file in graphs.graphs_in_events(path, _RECORDS_BEFORE_GRAPH)]
         except InputError:

@@ -9,7 +9,6 @@ import numpy as np
 
 from tfinspect.live.imports import tensorflow
 from tfinspect.render.page import Page
-from tfinspect.render.report import report_page
 from tfinspect.restoring.report import Report
 from tfinspect.training import data
 from tfinspect.training.mnist import load_mnist
@@ -63,7 +62,7 @@ class Lesson:
     def show(self, report: Report) -> None:
         """Print a check's report, set off from the narration."""
         page = Page()
-        page.quote(lambda inner: report_page(report, page=inner))
+        page.quote(report.lay_out)
         self._add(page)
 
     def result(self, label: str, value: Any, reference: str = "") -> None:

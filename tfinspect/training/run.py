@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import tfinspect
-from tfinspect.formats.graphs import event_files
+from tfinspect.formats.storage import event_files
 from tfinspect.live.imports import tensorflow
 from tfinspect.render.progress import progress_bar
 from tfinspect.restoring.report import Report

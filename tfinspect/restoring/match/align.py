@@ -118,6 +118,8 @@ def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: Blocks) -> _I
     if not step.weights:
         joined = blocks[index][0] if index in blocks and len(step.inputs) > 1 else None
         return _Item((step.op, index in side.core), finish=(step.activation, step.stride), inner_block=joined)
+    if step.weights[0][0] == "recurrent_kernel":  # a whole cell, whatever is written out around it
+        blocks = {}
     around = blocks.get(index) or preceding_blocks(side, index, blocks)
     main = side.variable(step.weights[0][1])
     pin = next((pins[name] for _, name in step.weights if name in pins), None)
@@ -191,7 +193,7 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item], exact_only: bool = 
         return np.asarray(left[:, None] == right)
 
     op, finish, shape = same("op"), same("finish"), same("shape")
-    rewritten = shape & mine("kernel") & same("kernel")
+    rewritten = shape & mine("kernel") & same("kernel") & (mine("rank") == 2)  # MatMul as Einsum, say
     layer = np.select(
         [op & shape & finish, (op & shape) | rewritten, op & same("rank")], [SAME_LAYER, SAME_SHAPE, RESHAPED]
     )

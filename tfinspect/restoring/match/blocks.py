@@ -54,6 +54,8 @@ def preceding_blocks(side: Side, index: int, blocks: Blocks) -> list[int]:
 
 def closing_activation(side: Side, index: int, blocks: Blocks) -> str:
     """A layer's activation, which may come only after its normalization."""
+    if side.steps[index].weights[0][0] == "recurrent_kernel":
+        return ""
     level = blocks.get(index)
     for _ in range(_MAX_NORM_STEPS):
         step, later = side.steps[index], [user for user in side.wiring.consumers[index] if user > index]

@@ -1,5 +1,6 @@
 """Match by names and shapes: chosen names before the wiring is consulted, and the rest after."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
@@ -16,6 +17,17 @@ def match_chosen_names(matching: Matching) -> None:
     """A chosen name that both sides have, with a fitting shape, is the user's word."""
     mine = _by_unique_spelling(matching.model.variables.values())
     theirs = _by_unique_spelling(each for each in matching.saved.variables.values() if each.role != Role.AVERAGE)
+    misfits = {
+        scope_and_leaf(name)[0]
+        for name in mine.keys() & theirs.keys()
+        if len(mine[name].shape or ()) > 1 and not can_hold(mine[name], theirs[name])
+    }
+    if matching.model.wiring and matching.saved.wiring:  # a bias goes with its kernel, which the wiring must place
+        mine = {
+            name: each
+            for name, each in mine.items()
+            if scope_and_leaf(name)[0] not in misfits - {""} or _usual_part(each) != "bias"
+        }
     for rank in range(3):
         for variable in matching.open_variables():
             for spelling in spellings(variable)[rank : rank + 1]:
@@ -43,7 +55,11 @@ def match_unchanged(matching: Matching) -> None:
     """A graph that is the saved one, down to the names of its ops, has every variable where it was."""
 
     def weights(model: Model) -> list[object]:
-        return [(each.name, each.shape, each.constant) for each in model.variables.values() if each.role.stands_alone]
+        return [
+            (each.name, each.shape, each.constant, each.usage)
+            for each in model.variables.values()
+            if each.role.stands_alone
+        ]
 
     model, saved = matching.model, matching.saved
     if saved.wiring is not None and model.wiring == saved.wiring and weights(model) == weights(saved):
@@ -66,8 +82,9 @@ class Leftovers:
             known = len(self._matching.evidence)
             self._follow_layer_scopes()
             self._match_by_stems()
-            self._pair(lambda each: each.constant and (each.constant, each.shape), Evidence.SHAPE, self._both_unplaced)
-            self._pair(lambda each: each.role == Role.COUNTER or None, Evidence.SHAPE, self._both_unplaced)
+            self._pair(lambda each: each.usage, Evidence.WIRING, self._both_unplaced)
+            self._pair(lambda each: each.constant and (each.constant, each.shape), Evidence.SHAPE, self._may_be_renamed)
+            self._pair(lambda each: each.role == Role.COUNTER or None, Evidence.SHAPE, self._may_be_renamed)
             self._match_by_shape()
         self._record_doubts()
         self._doubt_foreign_cells()
@@ -95,6 +112,11 @@ class Leftovers:
         if self._by_position:  # which layers are listed differs from format to format
             return self._is_comparable(mine, theirs)
         return not (self._placed(self._matching.model, mine) or self._placed(self._matching.saved, theirs))
+
+    def _may_be_renamed(self, mine: Variable, theirs: Variable) -> bool:
+        """All scalars have one shape, which says nothing against two names that were both chosen."""
+        chosen = not any(self._matching.names.is_generated(known_as(each)) for each in (mine, theirs))
+        return self._both_unplaced(mine, theirs) and not (chosen and math.prod(mine.shape or ()) == 1)
 
     def _pair(
         self, feature: Callable[[Variable], Hashable], evidence: Evidence, allowed: Callable[[Variable, Variable], bool]
@@ -148,7 +170,7 @@ class Leftovers:
             supported = (
                 only_renamed or len(shape) > 1 or known_as(mine) == known_as(theirs) or not widths.isdisjoint(shape)
             )
-            return supported and _parts_agree(mine, theirs) and self._both_unplaced(mine, theirs)
+            return supported and _parts_agree(mine, theirs) and self._may_be_renamed(mine, theirs)
 
         def leaf_and_shape(variable: Variable) -> Hashable:
             return (leaf, variable.shape) if (leaf := _usual_part(variable)) else None
@@ -206,7 +228,10 @@ class Leftovers:
         wiring = self._aligned[id(model)]
         step = wiring.first_step(variable.name)
         main = model.variables.get(step.weights[0][1], variable)
-        return (main.shape, step.activation, wiring.uses[variable.name][0][1]) if step.is_layer else None
+        port = wiring.uses[variable.name][0][1]
+        if "/" in port:  # formats spell the inner parts of a layer differently
+            return step.op
+        return (main.shape, step.activation, port) if step.is_layer else None
 
 
 def _usual_part(variable: Variable) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from tfinspect.core.model import Listed, Model
-from tfinspect.core.names import split_counter
+from tfinspect.core.names import is_default, scope_and_leaf, split_counter
 from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
 from tfinspect.restoring.match.state import Evidence, Matching
 
@@ -25,26 +25,46 @@ def name_numbered_weights(model: Model, saved: Model) -> Model:
     for layer in model.listed:
         for clue in clues(model, layer):
             known[clue].add(tuple(port for port, _ in layer.weights))
-    ports: dict[str, str] = {}
     listed = []
     for layer in saved.listed:
         options = next((known[clue] for clue in clues(saved, layer) if clue in known), set())
         if layer.weights[0][0].isdecimal() and len(options) == 1:
             layer = layer._replace(weights=tuple(zip(min(options), (name for _, name in layer.weights), strict=True)))
-            ports |= {name: port for port, name in layer.weights}
         listed.append(layer)
-    if not ports:
-        return saved
+    return replace(saved, listed=tuple(listed), wiring=_with_ports_of(model, saved))
 
-    def renamed(step: Step) -> Step:
-        weights = [
-            ("/".join([*port.split("/")[:-1], ports[name]]) if name in ports else port, name)
-            for port, name in step.weights
-        ]
-        return replace(step, weights=main_first(weights))
 
-    wiring = saved.wiring and Wiring([renamed(step) for step in saved.wiring.steps])
-    return replace(saved, listed=tuple(listed), wiring=wiring)
+def _with_ports_of(model: Model, saved: Model) -> Wiring | None:
+    """The saved wiring, with the weights of custom and composite layers called as the model calls them.
+
+    Formats know an inner layer by its attribute, its name or only its place, but all keep the order of creation.
+    """
+    if model.wiring is None or saved.wiring is None or not (model.listed and saved.listed):
+        return saved.wiring
+
+    def in_order(side: Model, wiring: Wiring) -> dict[int, list[tuple[str, str]]]:
+        position = {name: number for number, name in enumerate(side.variables)}
+        return {
+            index: sorted(wiring.steps[index].weights, key=lambda each: position.get(each[1], 0))
+            for index in wiring.weighted
+        }
+
+    def look(side: Model, step: Step, weights: list[tuple[str, str]]) -> Hashable:
+        return step.op, tuple(len(side.variables[name].shape or ()) for _, name in weights if name in side.variables)
+
+    known: dict[Hashable, set[tuple[str, ...]]] = defaultdict(set)
+    for index, weights in in_order(model, model.wiring).items():
+        known[look(model, model.wiring.steps[index], weights)].add(tuple(port for port, _ in weights))
+    spelled = {frozenset(ports) for options in known.values() for ports in options}
+    steps = list(saved.wiring.steps)
+    for index, weights in in_order(saved, saved.wiring).items():
+        options = known.get(look(saved, steps[index], weights), set())
+        if len(options) == 1 and frozenset(port for port, _ in weights) not in spelled:
+            pairs = list(zip(min(options), weights, strict=True))
+            leaves = [(scope_and_leaf(mine)[1], scope_and_leaf(theirs)[1]) for mine, (theirs, _) in pairs]
+            if all(mine == theirs or mine.isdecimal() or theirs.isdecimal() for mine, theirs in leaves):
+                steps[index] = replace(steps[index], weights=main_first((port, name) for port, (_, name) in pairs))
+    return Wiring(steps)
 
 
 def chains(model: Model, saved: Model) -> tuple[Wiring, Wiring]:
@@ -79,6 +99,15 @@ def _chains(side: Model, chain_of: Callable[[Model, Listed], tuple[str, Hashable
 def doubt_unseen_swaps(matching: Matching) -> None:
     """Take back matches by position between look-alikes that differ in their settings or their order of creation."""
     saved_layer = {name: layer for layer in matching.saved.listed for _, name in layer.weights}
+    for layer in matching.model.listed:
+        placed = [
+            name
+            for _, name in layer.weights
+            if matching.evidence.get(name) == Evidence.WIRING and name in matching.pairs
+        ]
+        for name in placed:
+            if len({_class_of(layer), _class_of(saved_layer[matching.pairs[name]])} - {""}) > 1:
+                matching.doubt([name], (matching.pairs[name],))
     alike: dict[Hashable, list[Listed]] = defaultdict(list)
     saved_roles = {layer.role for layer in matching.saved.listed}
     for layer in matching.model.listed:
@@ -94,6 +123,19 @@ def doubt_unseen_swaps(matching: Matching) -> None:
             _doubt(matching, layers)
         elif len({(layer.settings, layer.role) for layer in hidden}) > 1:
             _doubt(matching, hidden)
+
+
+def _class_of(layer: Listed) -> str:
+    """As a generated name gives it, in one spelling for all versions of Keras."""
+    base = split_counter(layer.name)[0]
+    kind = layer.kind or base
+    comparable = (
+        is_default(kind)
+        and not layer.role
+        and kind.replace("_", "") not in ("timedistributed", "Variable")
+        and "cell" not in kind
+    )
+    return kind.replace("olution", "").replace("_", "") if comparable else ""
 
 
 def _creation_order(matching: Matching, layers: Sequence[Listed]) -> list[int]:

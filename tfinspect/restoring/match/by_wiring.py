@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tfinspect.restoring.match.align import Link
 
 _MAX_ROUNDS = 8
+_MAX_BRANCHES = 64
 
 Candidates = Mapping[str, Sequence[str]]
 
@@ -31,6 +32,7 @@ class _WiringMatcher:
         self._matching, self._mine, self._theirs, self._whole = matching, mine, theirs, whole
         self._told = set(matching.taken)
         self._maybe_new: set[str] = set()
+        self._left_over: set[str] = set()
 
     def run(self) -> bool:
         if not self._has_work():
@@ -104,7 +106,10 @@ class _WiringMatcher:
             return None
         candidates: dict[str, dict[str, None]] = defaultdict(dict)
         needed = set()
-        changes = Counter(finishes for _, finishes in {(link.theirs, link.finishes) for link in links})
+        changes = Counter(
+            finishes
+            for _, finishes in {(link.theirs, link.finishes) for link in links if self._could_be_replaced(link)}
+        )
         for link in links:
             # A changed activation is taken as such if it is part of a sweep, or cannot be a replaced layer instead.
             new, old = link.finishes
@@ -114,7 +119,7 @@ class _WiringMatcher:
                     if port == their_port and self._is_candidate(mine, theirs):
                         candidates[mine][theirs] = None
                         needed.update([mine] if sure and not link.optional else [])
-        self._maybe_new = candidates.keys() - needed
+        self._maybe_new = candidates.keys() - needed | self._left_over
         return {name: list(found) for name, found in candidates.items()}
 
     def _could_be_replaced(self, link: "Link") -> bool:
@@ -128,7 +133,10 @@ class _WiringMatcher:
         """Pair what the groups settle, and return the rest."""
         side_by_side, unsettled = [], []
         for mine, theirs in groups:
-            if not self._maybe_new.isdisjoint(mine):
+            if (left := self._without_pairs_by_traits(mine, theirs)) is not None:
+                unsettled.append(left)
+                self._left_over.update(left[0])
+            elif not self._maybe_new.isdisjoint(mine):
                 unsettled.append((mine, theirs))
             elif len(theirs) == 1 and (len(mine) == 1 or self._are_separate_copies(mine)):
                 for name in mine:
@@ -142,6 +150,31 @@ class _WiringMatcher:
         if side_by_side:
             unsettled += TieBreaker(self._matching, self._mine, self._theirs, side_by_side).settle()
         return unsettled
+
+    def _without_pairs_by_traits(self, mine: list[str], theirs: list[str]) -> Group | None:
+        """Pair parallel branches that were partly added or removed. The rest must not then pair by elimination."""
+        if len(mine) == len(theirs) == 1 or len(mine) + len(theirs) > _MAX_BRANCHES:
+            return None
+        ours, others = (
+            {side.traits(name): name for name in names} for side, names in ((self._mine, mine), (self._theirs, theirs))
+        )
+        common = ours.keys() & others.keys()
+        distinct = len(ours) == len(mine) and len(others) == len(theirs)
+        if not (
+            distinct
+            and common
+            and ours.keys() != others.keys()
+            and self._mine.are_parallel(mine)
+            and self._theirs.are_parallel(theirs)
+        ):
+            return None
+        if len(self._mine.by_look(mine).keys() | self._theirs.by_look(theirs).keys()) > 1:
+            return None
+        for traits in common:
+            self._matching.pair(ours[traits], others[traits], Evidence.WIRING)
+        return [name for traits, name in ours.items() if traits not in common], [
+            name for traits, name in others.items() if traits not in common
+        ]
 
     def _are_side_by_side(self, mine: list[str], theirs: list[str], candidates: Candidates) -> bool:
         """Whether all fit all and look alike. Layers in a row, whose place is uncertain, do not."""

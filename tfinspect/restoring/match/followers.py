@@ -1,9 +1,9 @@
 """Optimizer state and moving averages go where their weights go."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from tfinspect.core.model import Role, Variable
-from tfinspect.core.names import split_counter
+from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.restoring.match.state import Evidence, Matching
 
 
@@ -13,32 +13,56 @@ def match_followers(matching: Matching) -> None:
         if variable.role in (Role.SLOT, Role.AVERAGE) and variable.owners:
             companions[variable.owners[0]].append(variable)
 
-    def companion(mine: Variable, owner: str | None) -> str | None:
+    rivals = Counter(
+        (each.owners[:1], each.optimizer, each.position) for each in matching.model.variables.values() if each.team
+    )
+
+    def companions_for(mine: Variable, owner: str | None) -> list[str]:
+        """Where two optimizers train one weight, each is known by the set of weights that it trains."""
         found = [other for other in companions.get(owner or "", ()) if _same_slot(mine, other)]
-        return min(found, key=lambda other: other.slot != mine.slot).name if found else None
+        if (
+            mine.team
+            and all(other.team for other in found)
+            and max(len(found), rivals[mine.owners, mine.optimizer, mine.position]) > 1
+        ):
+            found = [other for other in found if _same_team(matching, mine.team, other.team)] or found * (
+                len(found) > 1
+            )
+        named = [other for other in found if other.slot == mine.slot]
+        return [other.name for other in (named if named and len({other.team for other in found}) == 1 else found)]
 
     followers = [each for each in matching.model.variables.values() if not each.role.stands_alone]
     shared = []
     for variable in (each for each in followers if matching.is_open(each.name)):
+        owner = matching.counterpart(variable.owners[0]) if variable.owners else None
         if (
             variable.role not in (Role.SLOT, Role.AVERAGE)
             or not variable.owners
-            or (variable.aliases and not companions.get(matching.counterpart(variable.owners[0]) or ""))
+            or (variable.aliases and owner not in companions)
         ):
             shared.append(variable)
-        elif theirs := companion(variable, matching.counterpart(variable.owners[0])):
-            matching.pair(variable.name, theirs, Evidence.OWNER)
-        else:
-            options = (companion(variable, owner) for owner in matching.doubts.get(variable.owners[0], ())[:100])
-            if candidates := tuple(filter(None, options)):
-                matching.doubts[variable.name] = candidates
+        elif len(found := companions_for(variable, owner)) == 1:
+            matching.pair(variable.name, found[0], Evidence.OWNER)
+        elif found := found or [
+            name
+            for each in matching.doubts.get(variable.owners[0], ())[:100]
+            for name in companions_for(variable, each)
+        ]:
+            matching.doubts[variable.name] = tuple(found)
     _match_shared_state(matching, shared)
+
+
+def _same_team(matching: Matching, mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """Weights that were added or removed do not count."""
+    return {matching.counterpart(name) for name in mine} - {None} == matching.taken.intersection(theirs)
 
 
 def _same_slot(mine: Variable, theirs: Variable) -> bool:
     """Never one optimizer's slot for another's, even under the same name."""
     if mine.role != theirs.role:
         return False
+    if mine.position is not None and theirs.position is not None:
+        return (mine.optimizer, mine.position) == (theirs.optimizer, theirs.position)
     if mine.optimizer and theirs.optimizer:
         return _same_optimizer(mine, theirs) and _position(mine.slot) == _position(theirs.slot)
     return mine.slot == theirs.slot
@@ -58,7 +82,7 @@ def _match_shared_state(matching: Matching, variables: list[Variable]) -> None:
     by_slot = defaultdict(list)
     for other in matching.saved.variables.values():
         if other.role == Role.OPTIMIZER or (not other.role.stands_alone and not other.owners):
-            by_slot[other.slot].append(other)
+            by_slot[scope_and_leaf(other.slot)[1]].append(other)
     weights_stayed = all(
         matching.model.variables[mine].key == matching.saved.variables[theirs].key
         for mine, theirs in matching.pairs.items()
@@ -71,12 +95,20 @@ def _match_shared_state(matching: Matching, variables: list[Variable]) -> None:
         ):
             matching.pair(variable.name, stock.name, Evidence.NAME)
             continue
-        options = [other for other in by_slot[variable.slot] if other.shape == variable.shape]
+        alike = by_slot[scope_and_leaf(variable.slot)[1]]
+        options = [other for other in alike if other.shape == variable.shape and _same_optimizer(variable, other)]
         sources = {
             name for owner in variable.owners for name in matching.doubts.get(owner, [matching.counterpart(owner)])
         }
         if variable.owners and all(other.owners for other in options):
             options = [other for other in options if not sources.isdisjoint(other.owners)]
+            if len(options) > 1 or any(
+                each.slot == variable.slot and each is not variable and variable.owners[0] in each.owners
+                for each in variables[:100]
+            ):
+                options = [
+                    other for other in options if _same_team(matching, variable.owners, other.owners)
+                ] or options * (len(options) > 1)
         if len(options) > 1 or (variable.shape and not weights_stayed):
             named = [other for other in options if other.key == variable.key]
             if weights_stayed and named:

@@ -31,3 +31,12 @@ def match(model: Model, saved: Model, hints: Hints) -> Matching:
         settle_by_order(matching)
     match_followers(matching)
     return matching
+
+
+def with_cells_for(layered: Model, model: Model) -> Model:
+    """`model` with its fused cells laid out as Keras's, if it is a graph and the other has Keras's recurrent layers."""
+    if not any(each.is_recurrent and each.aliases for each in layered.variables.values()):
+        return model
+    from tfinspect.dataflow.cells import with_keras_cells
+
+    return with_keras_cells(model)

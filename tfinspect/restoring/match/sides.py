@@ -7,8 +7,9 @@ from functools import cached_property
 
 from tfinspect.core.model import Model, Variable
 from tfinspect.core.names import scope_and_leaf, split_counter
-from tfinspect.core.wiring import ACTIVATIONS, Wiring
+from tfinspect.core.wiring import ACTIVATIONS, Wiring, reachable
 
+_NEAR = 4
 _API_NAMES = frozenset(
     "identity reshape squeeze add biasadd truediv stack unstack cond while dense dropout moments batchnorm "
     "fusedbatchnorm placeholderwithdefault partitionedcall statefulpartitionedcall".split()
@@ -31,6 +32,34 @@ class Side:
         for name in names:
             groups[self.variable(name).shape, self.wiring.first_step(name).activation].append(name)
         return groups
+
+    def traits(self, name: str) -> Hashable:
+        """What sets a layer apart from one beside it: its settings, and the named inputs that it meets."""
+        index, wiring = self.wiring.uses[name][0][0], self.wiring
+        before = [source for source in wiring.producers[index] if not self.steps[source].weights]
+        after = reachable(wiring.consumers[index], self._until_a_join, _NEAR)
+        near = {
+            *before,
+            *(source for each in after if not self.steps[each].weights for source in wiring.producers[each]),
+        }
+        inputs = (self.steps[each] for each in near if self.steps[each].op == "Placeholder")
+        labels = frozenset(label for step in inputs for label in step.names[:1] if "Placeholder" not in label)
+        return (
+            self.steps[index].detail,
+            tuple(self.steps[each].detail for each in before),
+            frozenset(split_counter(scope_and_leaf(each)[1])[0] for each in labels),
+        )
+
+    @cached_property
+    def _until_a_join(self) -> list[list[int]]:
+        return [
+            [] if step.weights or len(step.inputs) > 1 else users
+            for step, users in zip(self.steps, self.wiring.consumers, strict=True)
+        ]
+
+    def are_parallel(self, names: Sequence[str]) -> bool:
+        steps = {self.wiring.uses[name][0][0] for name in names}
+        return steps.isdisjoint(self.wiring.downstream(user for step in steps for user in self.wiring.consumers[step]))
 
     @cached_property
     def core(self) -> set[int]:

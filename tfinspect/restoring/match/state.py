@@ -84,14 +84,17 @@ def known_as(variable: Variable) -> str:
 
 
 def _layouts_clash(mine: Variable, theirs: Variable, evidence: Evidence) -> bool:
-    """Whether the shapes fit by chance alone. Within one generation, a chosen name vouches for a transposed use."""
+    """Whether the shapes fit by chance alone. Within Keras, or under a chosen name, another use is an edit."""
     if mine.layout == theirs.layout or not can_hold(mine, theirs):
         return False
     if mine.is_recurrent or theirs.is_recurrent:
         other = theirs if mine.is_recurrent else mine
         return bool(other.layout) or not other.aliases
-    vouched = evidence == Evidence.NAME and not mine.aliases and not theirs.aliases
-    return bool(mine.layout and theirs.layout) and not vouched
+    vouched = (mine.aliases and theirs.aliases) or (
+        evidence == Evidence.NAME and not mine.aliases and not theirs.aliases
+    )
+    known = {mine.layout, theirs.layout}
+    return "" not in known and not (vouched and known <= {"plain", "transposed", "channels-first"})
 
 
 def can_hold(mine: Variable, theirs: Variable) -> bool:

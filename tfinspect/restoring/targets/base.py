@@ -56,6 +56,10 @@ class Target(ABC):
         """The causes that are particular to this loader."""
         return iter(())
 
+    def keeps_waiting_state(self, diagnosis: "Diagnosis") -> bool:
+        """Whether a repair keeps saved optimizer state that the model's optimizer has no variables for yet."""
+        return False
+
     def present_value(self, variable: Variable) -> "Array | None":
         """What a live variable holds; None if it is not initialized."""
         raise UsageError(

@@ -1,6 +1,5 @@
 """A Keras model, whose stock loader is `load_weights`."""
 
-import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -9,8 +8,8 @@ from tfinspect.core.model import Role, Saved
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.tensors import Array
 from tfinspect.core.words import some
-from tfinspect.formats import keras_archive
 from tfinspect.formats.hdf5 import Hdf5Store
+from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.formats.object_graph import Node, ObjectGraph
 from tfinspect.layers.h5_layers import OWN_WEIGHTS, weights_root
 from tfinspect.layers.keras_model import Group, KerasModel
@@ -34,6 +33,7 @@ class KerasTarget(Target):
     loader = "load_weights"
     casts = takes_loader_options = True
     names_matter = False
+    archive: KerasArchive | None = None
 
     def __init__(self, keras: KerasModel, current: Callable[[str], Array], built: bool = True) -> None:
         """`current` gives a variable's present value."""
@@ -139,8 +139,16 @@ class KerasTarget(Target):
                 )
             else:
                 yield Finding("renamed", f"by_name skips layers that were renamed: {now} was saved as {before}.")
-        else:
-            yield from position_findings(diagnosis)
+        elif found := list(position_findings(diagnosis)):
+            yield from found
+        elif renamed := [
+            row for row in moved if row.name != diagnosis.matching.pairs[row.name] and row.evidence != "name"
+        ]:
+            before = scope_and_leaf(diagnosis.matching.pairs[renamed[0].name])[0]
+            yield Finding(
+                "renamed",
+                f"Layers are stored by the attributes that hold them, and {before} is now {layers_of(renamed)[0]}.",
+            )
 
     def _crosses_within_layer(self, loads: str | None, source: str | None, store: Hdf5Store) -> bool:
         root = weights_root(store)
@@ -175,9 +183,10 @@ class KerasTarget(Target):
             return self.as_objects().write(repair, out, overwrite)
         if out.endswith(_GROUPED) and not self.keras.groups:
             raise self._needs_live_model("a .weights.h5 file")
-        with writing_hdf5(
-            out, repair.inputs, overwrite, self._archive_members(out) if out.endswith(".keras") else None
-        ) as writer:
+        members = self.archive_members() if out.endswith(".keras") else None
+        if out.endswith(".keras") and members is None:
+            raise UsageError(f"{out}: a .keras file cannot be made of {self.model.origin}. Write a .weights.h5 file.")
+        with writing_hdf5(out, repair.inputs, overwrite, members) as writer:
             (self._write_groups if out.endswith(_GROUPED) else self._write_layers)(writer, value)
         return out, [out]
 
@@ -189,14 +198,9 @@ class KerasTarget(Target):
 
         return np.zeros(weight.shape or (), to_numpy(weight.dtype))
 
-    def _archive_members(self, out: str) -> dict[str, bytes]:
-        if self.keras.config is None:
-            raise UsageError(f"{out}: this model has no config to put in a .keras file. Write a .weights.h5 file.")
-        members = {
-            keras_archive.METADATA: {"keras_version": f"{self.keras.generation}.0.0"},
-            keras_archive.CONFIG: self.keras.config,
-        }
-        return {name: json.dumps(data).encode() for name, data in members.items()}
+    def archive_members(self) -> dict[str, bytes] | None:
+        """What a `.keras` file of this model holds beside its weights, if that is known."""
+        return self.archive.other_members() if self.archive else None
 
     def _write_groups(self, writer: "Hdf5Writer", value: Callable[[Weight], Array]) -> None:
         for path, group in self.keras.groups.items():

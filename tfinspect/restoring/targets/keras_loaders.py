@@ -82,6 +82,9 @@ def load_groups(model: KerasModel, store: Hdf5Store, options: LoaderOptions) -> 
         return prediction
     groups, present = stored_groups(store), stored_names(store)
     for path, group in model.groups.items():
+        outer, _, last = path.rpartition("/")
+        if path not in present and model.generation == 3 and f"{outer}/_{last}" in present:
+            path = f"{outer}/_{last}"  # an object that fails at one of its attributes is tried at the next
         if model.generation == 2 and path not in present and not options.skip_mismatch:
             prediction.failures.append(Failure("KeyError", f"the file has nothing at {path}"))
             continue

@@ -8,7 +8,7 @@ from tfinspect.core.model import Model, Role, Saved
 from tfinspect.core.tensors import Array, fits
 from tfinspect.core.words import shape_text
 from tfinspect.formats import object_graph
-from tfinspect.formats.object_graph import Node, ObjectGraph
+from tfinspect.formats.object_graph import Node, ObjectGraph, Slot
 from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.targets.base import Prediction, Target
 from tfinspect.restoring.targets.generations import format_of, position_findings
@@ -80,6 +80,71 @@ class ObjectTarget(Target):
         variables = {node.key for node in nodes}
         return [key for key in saved.store if key.startswith(prefixes) and key not in variables]
 
+    def _with_renamed_state(self, saved: ObjectGraph) -> dict[int, int]:
+        """The stock pairs, and tables and the like that kept their attribute while something above was renamed."""
+        bound = self.bind(saved)
+        taken = set(bound.values())
+        stranded = [
+            (path[-1], number)
+            for number, path in saved.paths.items()
+            if number not in taken and saved.nodes[number].state
+        ]
+        for edge, theirs in stranded:
+            mine = [number for number, path in self.graph.paths.items() if path[-1:] == (edge,) and number not in bound]
+            if len(mine) == 1 == sum(other == edge for other, _ in stranded):
+                bound[mine[0]] = theirs
+        return bound
+
+    def keeps_waiting_state(self, diagnosis: "Diagnosis") -> bool:
+        """Slots that are listed by position wait safely only if the weights are the same, in the same order."""
+        saved, pairs = diagnosis.saved, diagnosis.matching.pairs
+        if saved.objects is None or any(each.role == Role.SLOT for each in self.model.variables.values()):
+            return False
+        mine, theirs = (
+            [name for name, each in side.variables.items() if each.role == Role.WEIGHT]
+            for side in (self.model, saved.model)
+        )
+        return any(saved.objects.slots()) or [pairs.get(name) for name in mine] == theirs
+
+    def _add_waiting_state(self, nodes: list[Node], bound: Mapping[int, int], repair: "Repair") -> dict[int, str]:
+        """Add the saved state that an optimizer takes once it is built. Returns the key behind each added node."""
+        saved = repair.diagnosis.saved
+        theirs = saved.objects.nodes if saved.objects and not repair.drops_optimizer else []
+        state = {each.key for each in saved.model.variables.values() if each.role.is_optimizer_state}
+        holder_of = {source.key: number for number, name in self._names.items() if (source := repair.sources.get(name))}
+        added = {}
+
+        def add(node: Node) -> int:
+            added[len(nodes)] = node.key or ""
+            nodes.append(node)
+            return len(nodes) - 1
+
+        refused = any(node.refuses_slots for node in nodes) and any(node.slots for node in theirs)
+        for mine, other in bound.items() if theirs and not refused else ():
+            absent = {
+                edge: theirs[child]
+                for edge, child in theirs[other].children.items()
+                if edge not in nodes[mine].children
+            }
+            children = {
+                edge: add(node) for edge, node in absent.items() if node.key in state and node.key not in holder_of
+            }
+            slots = [(holder_of.get(theirs[slot.variable].key), slot) for slot in theirs[other].slots]
+            kept = [
+                Slot(variable, slot.name, add(theirs[slot.node])) for variable, slot in slots if variable is not None
+            ]
+            nodes[mine] = replace(nodes[mine], children=nodes[mine].children | children, slots=nodes[mine].slots + kept)
+        return added
+
+    def has_more_than_variables(self, repair: "Repair") -> bool:
+        """Whether the checkpoint has state for this model that only TensorFlow's own restore can put in place."""
+        saved = repair.diagnosis.saved
+        has_slots = any(each.role == Role.SLOT for each in saved.model.variables.values())
+        waiting = has_slots and not repair.drops_optimizer and self.keeps_waiting_state(repair.diagnosis)
+        return saved.objects is not None and (
+            waiting or bool(self._other_state(saved, self._with_renamed_state(saved.objects)))
+        )
+
     def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
         if diagnosis.saved.objects is None and diagnosis.verdict != Verdict.RIGHT:
             yield Finding(
@@ -93,16 +158,20 @@ class ObjectTarget(Target):
         from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
 
         saved = repair.diagnosis.saved
-        bound = self.bind(saved.objects) if saved.objects else {}
+        bound = self._with_renamed_state(saved.objects) if saved.objects else {}
         nodes = [
             replace(node, dtype=node.dtype * (number in self._names)) for number, node in enumerate(self.graph.nodes)
         ]
         for mine, theirs in bound.items():
             nodes[mine].state = saved.objects.nodes[theirs].state if saved.objects else {}
+        waiting = self._add_waiting_state(nodes, bound, repair) if self.keeps_waiting_state(repair.diagnosis) else {}
         written = ObjectGraph(nodes)
         prefix = checkpoint_prefix(out)
         with writing_checkpoint(prefix, repair.inputs, overwrite) as (writer, files):
             for number, key in written.usual_keys().items():
+                if number in waiting:
+                    writer.add(key, nodes[number].dtype, saved.store[waiting[number]])
+                    continue
                 variable = repair.model.variables[self._names[number]]
                 if stored := repair.stored_as_is(variable):
                     writer.add_chunks(key, saved.store.infos[stored].shape, variable.dtype, saved.store.chunks(stored))

@@ -42,7 +42,7 @@ def _file_target(path: str) -> Target:
     file = read_graph(path)
     if file.meta.object_graph_def.nodes:
         return _exported_target(file)
-    from tfinspect.graph.describe import Graph
+    from tfinspect.dataflow.describe import Graph
     from tfinspect.restoring.targets.saver import SaverTarget
 
     target = SaverTarget(Graph(file))
@@ -65,7 +65,7 @@ def _keras_target(store: TensorStore) -> Target:
         )
     variables = keras.model.variables
     target = KerasTarget(keras, lambda name: saved_value(store, variables[name], variables[name]))
-    target.files = store.files
+    target.files, target.archive = store.files, getattr(store, "archive", None)
     return target
 
 

@@ -9,9 +9,9 @@ from tfinspect.core.errors import RefusedError
 from tfinspect.core.model import Role, Saved, Variable
 from tfinspect.core.tensors import Array, TensorInfo, box_index, box_shape, fits, whole
 from tfinspect.core.words import shape_text, some
+from tfinspect.dataflow.describe import Graph
+from tfinspect.dataflow.saver import Request
 from tfinspect.formats import slices
-from tfinspect.graph.describe import Graph
-from tfinspect.graph.saver import Request
 from tfinspect.restoring.report import Failure, Finding
 from tfinspect.restoring.targets.base import Prediction, Target
 

@@ -5,6 +5,8 @@ from typing import cast
 
 from fastcrc import crc32
 
+MASK_OFFSET = 0xA282EAD8
+
 Bytes = bytes | bytearray | memoryview
 
 extend = cast(Callable[[Bytes, int], int], crc32.iscsi)
@@ -12,7 +14,7 @@ extend = cast(Callable[[Bytes, int], int], crc32.iscsi)
 
 
 def mask(crc: int) -> int:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + MASK_OFFSET) & 0xFFFFFFFF
 
 
 def masked(data: Bytes) -> int:

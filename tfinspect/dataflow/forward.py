@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfinspect.core.wiring import ANY_PORT, BIAS, Step, Wiring, reachable
-from tfinspect.graph import ops
-from tfinspect.graph.clutter import backward_nodes, forward_results, scalar_value
-from tfinspect.graph.flat import FlatGraph, dataflow_order
-from tfinspect.graph.idioms import ABSENT, Simplified
+from tfinspect.dataflow import ops
+from tfinspect.dataflow.clutter import forward_results, scalar_value
+from tfinspect.dataflow.flat import FlatGraph, dataflow_order
+from tfinspect.dataflow.idioms import ABSENT, Simplified
 
 _MAX_FOLDED_WEIGHTS = 16
 _IGNORED_ATTRS = frozenset({"T", "use_cudnn_on_gpu", "grad_a", "grad_b", "seed", "seed2", "is_training"})
@@ -27,9 +27,8 @@ class Static(NamedTuple):
 _UNKNOWN = Static(0)
 
 
-def trace_forward(graph: FlatGraph, variables: Mapping[int, str], trainable: set[str]) -> Wiring:
+def trace_forward(graph: FlatGraph, backward: set[int], variables: Mapping[int, str], trainable: set[str]) -> Wiring:
     """The wiring of these variable nodes, under the given names."""
-    backward = backward_nodes(graph)
     simple = Simplified(graph, backward)
     live = reachable(forward_results(graph, backward), simple.inputs)
     order = dataflow_order(sorted(live), simple.inputs, simple.ops)
@@ -72,10 +71,10 @@ class _Tracer:
             return value
         if op == "Transpose" and len(inputs) == 2 and _is_identity(self._graph, inputs[1]):
             return self._values.get(inputs[0], _UNKNOWN)
-        if op == "Const":
+        if node in self._variables:
+            return Static(0, (("", self._variables[node]),))
+        if op == "Const" or op in ops.VARIABLES:
             return Static(constant_digest(self._graph, node))
-        if op in ops.VARIABLES:
-            return Static(0, (("", self._variables[node]),)) if node in self._variables else _UNKNOWN
         if op in ops.SHAPE_ONLY or op in ops.RANDOM or ops.is_bookkeeping(op):
             return Static(hash(op))
         if op == ops.OUTPUT and inputs[0] in self._simple.norm_operands:
@@ -149,6 +148,8 @@ class _Tracer:
             step.inputs = [(ANY_PORT, step.inputs[0][1])]
         if (strides := self._graph.attr(node, "strides")) is not None:
             step.stride = max(strides.list.i, default=1)
+        if "Conv" in op and (layout := self._graph.attr(node, "data_format")) is not None:
+            step.channels_first = layout.s.startswith(b"NC")
         if op == "MatMul" and step.weights:
             step.transposed = self._is_transposed(node, operands)
         if op == "Add" and not step.weights:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from tfinspect.core.errors import RefusedError
+from tfinspect.dataflow import ops
+from tfinspect.dataflow.describe import Graph
 from tfinspect.formats.protos import Message
-from tfinspect.graph import ops
-from tfinspect.graph.describe import Graph
 
 _MAX_NESTING = 8
 _ARITHMETIC = """
@@ -50,7 +50,7 @@ def _computed_by(graph: Graph, node: int, wanted: str, depth: int = 0) -> int:
     )
     raise RefusedError(
         f"{wanted} must start afresh, but in {graph.path} {why}. Give it saved values with --map, or call "
-        "tfinspect.restore on the live session."
+        "tfinspect.restore on a session in which it is initialized."
     )
 
 

@@ -4,8 +4,8 @@ import struct
 
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.wiring import ACTIVATIONS, reachable
-from tfinspect.graph import ops
-from tfinspect.graph.flat import FlatGraph
+from tfinspect.dataflow import ops
+from tfinspect.dataflow.flat import FlatGraph
 
 _FLOAT16 = 19  # in the DataType enum
 

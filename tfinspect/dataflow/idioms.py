@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tfinspect.core.wiring import reachable
-from tfinspect.graph import ops
-from tfinspect.graph.flat import FlatGraph
+from tfinspect.dataflow import ops
+from tfinspect.dataflow.flat import FlatGraph
 
 ABSENT = -1  # in place of an operand that a batch norm does not have
 _THRESHOLDS = frozenset({"Floor", "Greater", "GreaterEqual", "Less", "LessEqual"})

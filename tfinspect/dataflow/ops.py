@@ -19,7 +19,7 @@ WHILES = _ops("While StatelessWhile")
 
 COPIES = _ops(
     "Identity RefIdentity ReadVariableOp Snapshot StopGradient PreventGradient DeepCopy Enter RefEnter Exit RefExit "
-    "Switch RefSwitch NextIteration RefNextIteration CheckNumerics CheckNumericsV2 EnsureShape Print"
+    "Switch RefSwitch NextIteration RefNextIteration CheckNumerics CheckNumericsV2 EnsureShape Print DisableCopyOnRead"
 )
 """Ops whose result is their first input."""
 LOOKED_THROUGH = COPIES | _ops("Cast Reshape Squeeze ExpandDims")

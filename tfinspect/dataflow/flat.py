@@ -1,12 +1,13 @@
 """A graph as plain lists, with every function call, branch and loop body inlined and every tensor a node."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from tfinspect.core.errors import FormatError
+from tfinspect.core.wiring import reachable
+from tfinspect.dataflow import ops
 from tfinspect.formats.protos import Message
-from tfinspect.graph import ops
 
 MAX_NODES = 2_000_000  # after inlining
 _RESOURCE = 20  # in the DataType enum
@@ -63,6 +64,12 @@ class FlatGraph:
             for source in sources:
                 consumers[source].append(node)
         return consumers
+
+    def upstream(self, start: Iterable[int]) -> set[int]:
+        return reachable(start, self.inputs)
+
+    def downstream(self, start: Iterable[int]) -> set[int]:
+        return reachable(start, self.consumers)
 
     def _add_scope(
         self, nodes: Sequence[Message], prefix: str, local: dict[str, int], callers: tuple[str, ...]

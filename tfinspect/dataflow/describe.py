@@ -12,19 +12,24 @@ from tfinspect.core.partitions import Pieces, join_pieces
 from tfinspect.core.roles import assign_roles
 from tfinspect.core.tensors import Box, Shape
 from tfinspect.core.wiring import KERNEL
+from tfinspect.dataflow import ops
+from tfinspect.dataflow.clutter import backward_nodes
+from tfinspect.dataflow.flat import FlatGraph
+from tfinspect.dataflow.forward import constant_digest, trace_forward
+from tfinspect.dataflow.saver import Request, find_restore_op, saver_requests
 from tfinspect.formats import slices
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.formats.sniff import blaming
-from tfinspect.graph import ops
-from tfinspect.graph.flat import FlatGraph
-from tfinspect.graph.forward import constant_digest, trace_forward
-from tfinspect.graph.saver import Request, find_restore_op, saver_requests
+
+_MAX_USERS = 100
 
 
 class Graph:
     def __init__(self, file: GraphFile) -> None:
         self.path, self.meta = file
+        self.trained: set[str] = set()
+        """The weights that an optimizer updates, once `model` has been worked out."""
         with blaming(self.path):
             self.flat = FlatGraph(self.meta.graph_def)
             restore_op = find_restore_op(self.flat, self.meta.saver_def.restore_op_name)
@@ -37,11 +42,15 @@ class Graph:
             self._pieces = self._find_pieces()
 
     @cached_property
+    def backward(self) -> set[int]:
+        return backward_nodes(self.flat)
+
+    @cached_property
     def model(self) -> Model:
         requests = {request.variable: request for request in self.requests}
         variables = {name: self._variable(name, node, requests.get(name)) for name, node in self.variable_nodes.items()}
         variables = assign_roles(join_pieces(variables, self._pieces))
-        trained = self._read_optimizers(variables)
+        trained = self.trained = self._read_optimizers(variables)
         standing = {
             node: self._whole_name(node)
             for node in self.variable_nodes.values()
@@ -49,12 +58,10 @@ class Graph:
             or (variable.role == Role.SLOT and variable.trainable and bool(self._trainable))
         }
         trainable = {name for name in standing.values() if variables[name].trainable}
-        wiring = trace_forward(self.flat, standing, trainable)
+        wiring = trace_forward(self.flat, self.backward, standing, trainable)
         for name, uses in wiring.uses.items():
             if uses[0][1] == KERNEL and not variables[name].layout:
-                variables[name] = variables[name]._replace(
-                    layout="transposed" if wiring.first_step(name).transposed else "plain"
-                )
+                variables[name] = variables[name]._replace(layout=wiring.kernel_layout(uses[0][0]))
             if variables[name].role == Role.SLOT:  # only named like one
                 variables[name] = variables[name]._replace(role=Role.WEIGHT, owners=(), slot="")
         return Model(self.path, variables, wiring).trained_in(trained)
@@ -134,28 +141,64 @@ class Graph:
             key=request.key if request else None,
             trainable=name in self._trainable or not self._global,
             constant=constant_digest(self.flat, initial) if self.flat.ops[initial] == "Const" else None,
+            usage=self._usage(node) if self._shape(node) == () else None,
             reshapes=bool(request and request.reshapes),
         )
+
+    def _usage(self, node: int) -> int | None:
+        """What a step counter or a learning rate is for shows only in what takes it."""
+        flat, users = self.flat, set()
+        waiting = list(flat.consumers[node])
+        for user in waiting:
+            op = flat.ops[user]
+            if op in ops.LOOKED_THROUGH and len(waiting) <= _MAX_USERS:
+                waiting += flat.consumers[user]
+            elif ops.is_optimizer_update(op):
+                users.add("an optimizer")
+            elif op.startswith("AssignAdd"):
+                after_training = any(each in flat.controls for each in (user, *flat.inputs[user][1:]))
+                users.add("an optimizer's step" if after_training else "a count")
+        return hash(frozenset(users)) if any("optimizer" in each for each in users) else None
 
     def _read_optimizers(self, variables: dict[str, Variable]) -> set[str]:
         """Correct the roles by what each update op takes, and return the weights that are trained."""
         flat = self.flat
-        trained = set()
+        updates = (node for node in self.backward if flat.ops[node] in ops.UPDATES or "Scatter" in flat.ops[node])
+        trained = {
+            self._whole_name(flat.origin(flat.inputs[node][0])) for node in updates if flat.inputs[node]
+        } & variables.keys()
         served = defaultdict(list)
+        teams: dict[object, list[str]] = defaultdict(list)
+        team_of: dict[str, object] = {}
         for update in flat.nodes_of(frozenset(filter(ops.is_optimizer_update, set(flat.ops)))):
             names = [self._whole_name(flat.origin(source)) for source in flat.inputs[update]]
             if not names or names[0] not in variables:
                 continue
             trained.add(names[0])
             algorithm = flat.ops[update].partition("Apply")[2].removesuffix("V2")
-            for name, source in zip(names[1:], flat.inputs[update][1:], strict=True):
+            # An optimizer's updates share its first scalar input: Adam's beta1_power, or the learning rate.
+            team = (
+                algorithm,
+                next((flat.origin(each) for each in flat.inputs[update] if flat.ops[each] not in ops.VARIABLES), None),
+            )
+            teams[team].append(names[0])
+            for position, (name, source) in enumerate(zip(names[1:], flat.inputs[update][1:], strict=True)):
                 if name in variables and variables[name].role == Role.OPTIMIZER and variables[name].shape == ():
                     served[name].append(names[0])
                 elif name in variables and flat.ops[source] in ops.VARIABLES and name != names[0]:
                     slot = variables[name].slot or scope_and_leaf(name)[1]
                     variables[name] = variables[name]._replace(
-                        role=Role.SLOT, owners=(names[0],), slot=slot, optimizer=algorithm, trainable=False
+                        role=Role.SLOT,
+                        owners=(names[0],),
+                        slot=slot,
+                        optimizer=algorithm,
+                        trainable=False,
+                        position=position,
                     )
+                    team_of[name] = team
+        members = {team: tuple(names) for team, names in teams.items()}
+        for name, key in team_of.items():
+            variables[name] = variables[name]._replace(team=members[key])
         for name, owners in served.items():
             variables[name] = variables[name]._replace(owners=tuple(owners))
         return trained | {owner for each in variables.values() if each.role == Role.SLOT for owner in each.owners}

@@ -7,9 +7,9 @@ from tfinspect.core import dtypes
 from tfinspect.core.errors import FormatError
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.tensors import Box, Shape
+from tfinspect.dataflow import ops
+from tfinspect.dataflow.flat import FlatGraph
 from tfinspect.formats.slices import WHOLE_AXIS, decode_name
-from tfinspect.graph import ops
-from tfinspect.graph.flat import FlatGraph
 
 
 class Request(NamedTuple):

@@ -1,0 +1,154 @@
+"""What a logdir holds, and what is wrong with it."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfinspect.analysis import curves
+from tfinspect.analysis.scalars import find_runs, read_runs
+from tfinspect.core.errors import InputError
+from tfinspect.core.findings import Problem
+from tfinspect.core.names import natural_order, select
+from tfinspect.core.words import count, size_text, some
+from tfinspect.formats import records, storage
+from tfinspect.formats.events import RunEvents, Series
+from tfinspect.formats.stores import checkpoints_in
+from tfinspect.render.displayed import Displayed
+
+_OUTLINE_POINTS = 20
+_HUGE_GRAPH = 10_000_000
+_FOLDERS_TO_SEARCH = 2000
+
+
+class Curve(NamedTuple):
+    tag: str
+    points: int
+    first_step: int
+    last_step: int
+    last_value: float
+    outline: list[float]  # the values, averaged down for a sparkline
+    segments: list[tuple[int, int]]  # first and last step between restarts; the first 100
+
+
+class LoggedRun(NamedTuple):
+    name: str
+    files: int
+    bytes: int
+    scalars: tuple[Curve, ...]
+    other_tags: dict[str, int]  # how many tags each other plugin has
+    has_graph: bool
+    checkpoints: tuple[str, ...]
+    gaps: tuple[records.Gap, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Logs(Displayed):
+    view = "tfinspect.render.logs:logs_page"
+
+    path: str
+    runs: tuple[LoggedRun, ...]
+    findings: tuple[Problem, ...]
+
+
+def logs(logdir: storage.PathLike, *, match: str | Sequence[str] = (), runs: str | Sequence[str] = ()) -> Logs:
+    """List a logdir's runs, tags and checkpoints, and diagnose them. `match` and `runs` keep only some."""
+    path = storage.as_path(logdir)
+    files = find_runs(path) if storage.is_folder(path) or storage.is_file(path) else {}
+    if not files and not storage.is_folder(path):
+        raise InputError(f"{path}: no such folder. {_where_else(path)}")
+    saved = {run: names for run, folder in storage.folders_under(path) if (names := checkpoints_in(folder))}
+    names = select(sorted({*files, *saved}, key=natural_order), runs)
+    read = read_runs({run: files.get(run, []) for run in names})
+    scalars = {run: {tag: events.scalars[tag] for tag in select(events.scalars, match)} for run, events in read.items()}
+    listed = tuple(
+        LoggedRun(
+            run,
+            len(files.get(run, [])),
+            sum(storage.size(file) or 0 for file in files.get(run, [])),
+            tuple(_curve(tag, series) for tag, series in scalars[run].items()),
+            dict(Counter(events.others[tag][0] for tag in select(events.others, match))),
+            bool(events.graph_bytes),
+            tuple(saved.get(run, ())),
+            tuple(events.gaps),
+        )
+        for run, events in read.items()
+    )
+    findings = [*_nothing_to_show(path, files, read)] if names or not runs else []
+    for run, events in read.items():
+        findings += [*_damage(run, events), *curves.not_finite(run, scalars[run]), *curves.restarts(run, scalars[run])]
+        findings += _huge_graph(run, events)
+    return Logs(path, listed, (*findings, *curves.parting_ways(scalars)))
+
+
+def _curve(tag: str, series: Series) -> Curve:
+    outline = curves.averaged(series.value, _OUTLINE_POINTS).tolist()
+    ends = int(series.step[0]), int(series.step[-1]), float(series.value[-1])
+    return Curve(tag, len(series.step), *ends, outline, curves.segments(series.step)[:100])
+
+
+def _damage(run: str, events: RunEvents) -> Iterator[Problem]:
+    if events.gaps:
+        first, lost = events.gaps[0], sum(gap.length for gap in events.gaps)
+        text = f"{os.path.basename(first.path)} is damaged at byte {first.offset:,}"
+        text += (
+            f", the first of {len(events.gaps):,} places" * (len(events.gaps) > 1) + f": {count(lost, 'byte')} lost."
+        )
+        stops = any(gap.stops_tensorboard for gap in events.gaps)
+        effect = (
+            "TensorBoard shows nothing after that" if stops else "TensorBoard either stops there or shows a wrong value"
+        )
+        yield Problem(
+            "damage", run, f"{text} {effect}.", "Everything else was read here. Write a cleaned copy with --clean."
+        )
+
+
+def _huge_graph(run: str, events: RunEvents) -> Iterator[Problem]:
+    path, nbytes = max(events.graph_bytes.items(), key=lambda item: item[1], default=("", 0))
+    if nbytes > _HUGE_GRAPH:
+        from tfinspect.analysis.mistakes import huge_constants
+        from tfinspect.dataflow.flat import FlatGraph
+        from tfinspect.formats.graphs import read_graph
+        from tfinspect.formats.sniff import blaming
+
+        with blaming(path):
+            for problem in huge_constants(FlatGraph(read_graph(path).meta.graph_def)):
+                yield problem._replace(place=run, text=f"Its logged graph takes {size_text(nbytes)}. {problem.text}")
+
+
+def _nothing_to_show(path: str, files: dict[str, list[str]], read: dict[str, RunEvents]) -> Iterator[Problem]:
+    if not files:
+        misnamed = [
+            name
+            for name in storage.names_in(path)[:200]
+            if "event" in name and storage.is_file(file := os.path.join(path, name)) and records.is_record_file(file)
+        ]
+        cure = (
+            f"TensorBoard reads only files with tfevents in their names: rename {some(misnamed)}."
+            if misnamed
+            else _where_else(path)
+        )
+        yield Problem(
+            "no_events", path, 'There are no event files here, so TensorBoard says "No dashboards are active".', cure
+        )
+    elif not any(events.scalars or events.others for events in read.values()):
+        graph = any(events.graph_bytes for events in read.values())
+        held = (
+            "a graph and no summaries, so only the Graphs tab has anything"
+            if graph
+            else 'no summaries, so TensorBoard says "No dashboards are active"'
+        )
+        cure = (
+            "Write the summaries with their writer (add_summary, or inside writer.as_default()), and flush or close it."
+        )
+        yield Problem("no_summaries", path, f"The event files hold {held}.", cure)
+
+
+def _where_else(path: str) -> str:
+    """Look for event files around a path that has none."""
+    parent = os.path.dirname(os.path.normpath(path)) or "."
+    nearby = [folder for _, folder in storage.folders_under(parent, _FOLDERS_TO_SEARCH) if storage.event_files(folder)]
+    if not nearby:
+        return "None are nearby either. Check where the program's summary writer points."
+    return f"There are event files in {some([os.path.normpath(folder) for folder in nearby])}."

@@ -1,0 +1,74 @@
+"""Every scalar of every run."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfinspect.analysis.parallel import work_through
+from tfinspect.core.errors import InputError
+from tfinspect.core.names import select
+from tfinspect.core.tensors import Array
+from tfinspect.formats import records, storage
+from tfinspect.formats.events import RunEvents, RunReader, Series
+from tfinspect.formats.sniff import impostor
+
+
+class Scalars(dict[str, dict[str, Series]]):
+    """`scalars[run][tag]` has the numpy columns `step`, `wall_time` and `value`. The logdir itself is the run `.`."""
+
+    gaps: Sequence[records.Gap] = ()
+    """The damaged stretches that were stepped over."""
+
+    def columns(self) -> dict[str, Array]:
+        """All points as one table with the columns run, tag, step, wall_time and value, as pandas takes it."""
+        found = [(run, tag, series) for run, tags in self.items() for tag, series in tags.items()]
+        lengths = [len(series.step) for _, _, series in found]
+        labels = {
+            name: np.array([each[n] for each in found], object).repeat(lengths) for n, name in enumerate(("run", "tag"))
+        }
+        empty = Series(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+        columns = zip(empty, *(series for _, _, series in found), strict=True)
+        return labels | dict(zip(Series._fields, map(np.concatenate, columns), strict=True))
+
+
+def read_scalars(
+    logdir: storage.PathLike, *, match: str | Sequence[str] = (), runs: str | Sequence[str] = ()
+) -> Scalars:
+    """Read a logdir or one event file. `match` and `runs` keep only some tags and runs. Checksums are verified."""
+    path = storage.as_path(logdir)
+    files = find_runs(path)
+    if not files:
+        raise InputError(f"{path} holds no event files. Run `tfinspect logs {path}` to see where they are.")
+    read = read_runs({run: files[run] for run in select(files, runs)})
+    kept = {run: {tag: events.scalars[tag] for tag in select(events.scalars, match)} for run, events in read.items()}
+    scalars = Scalars({run: tags for run, tags in kept.items() if tags})
+    scalars.gaps = [gap for events in read.values() for gap in events.gaps]
+    return scalars
+
+
+def find_runs(path: str) -> dict[str, list[str]]:
+    """Each run's event files, in the order that TensorBoard reads them."""
+    if storage.is_folder(path):
+        runs = {run: storage.event_files(folder) for run, folder in storage.folders_under(path)}
+        return {run: files for run, files in runs.items() if files}
+    if (
+        storage.size(path) == 0
+        or records.is_record_file(path)
+        or ("tfevents" in os.path.basename(path) and not impostor(path))
+    ):
+        return {".": [path]}
+    raise InputError(impostor(path) or f"{path} is not an event file. Name one, or a folder that holds some.")
+
+
+def read_runs(files: dict[str, list[str]]) -> dict[str, RunEvents]:
+    def read(paths: list[str]) -> RunEvents:
+        reader = RunReader()
+        for path in paths:
+            reader.add_file(path)
+        return reader.finish()
+
+    read_all = work_through(
+        "reading events", list(files.values()), lambda paths: sum(storage.size(p) or 0 for p in paths), read
+    )
+    return dict(zip(files, read_all, strict=True))

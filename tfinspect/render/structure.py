@@ -1,0 +1,144 @@
+"""The views of `graph`, and its layers in DOT."""
+
+from collections.abc import Sequence
+
+from tfinspect.analysis.structure import GraphDiff, Layer, Neighbours, Structure, Tensor
+from tfinspect.core.words import count, shape_text, some
+from tfinspect.render.findings import add_findings, add_fold_note, folded
+from tfinspect.render.page import Cell, Page, printable
+
+_SCOPES, _LAYERS, _NEIGHBOURS = 20, 40, 40
+_ALWAYS_SHOWN = ("Pool", "Softmax", "Concat", "Add", "Placeholder", "CrossEntropyWithLogits", "Loop")
+
+
+def _shaped(tensor: Tensor, name: str = "") -> str:
+    return f"{name or tensor.name}{'' if tensor.shape is None else shape_text(tensor.shape)}"
+
+
+def structure_page(structure: Structure, page: Page) -> None:
+    functions = f", {count(structure.functions, 'function')}" * bool(structure.functions)
+    page.paragraph(
+        f"{structure.path}: {count(structure.nodes, 'node')}{functions}, {count(structure.parameters, 'parameter')}.",
+        "bold",
+    )
+    page.gap()
+    most = 10_000 if page.everything else 4
+    for label, tensors in (
+        (("inputs", structure.inputs), ("outputs", structure.outputs)) if not structure.signatures else ()
+    ):
+        page.paragraph(some(list(map(_shaped, tensors)), most), lead=(f"{label:<11}", "dim"))
+    for signature in structure.signatures:
+        takes, gives = (some([_shaped(each, key) for key, each in side.items()], most) for side in signature[1:])
+        page.paragraph(f"{signature.name}: {takes or 'nothing'} -> {gives or 'nothing'}", lead=("signature  ", "dim"))
+    page.gap()
+    _add_scopes(page, structure)
+    page.gap()
+    _add_layers(page, structure.layers)
+    add_findings(page, structure.findings)
+
+
+def _add_scopes(page: Page, structure: Structure) -> None:
+    useful = [
+        each for each in structure.scopes if not each.clutter and (page.everything or each.parameters or each.ops > 5)
+    ]
+    if len(useful) > _SCOPES and not page.everything:
+        useful = [each for each in useful if "/" not in each.name]
+    shown = folded(page, useful, _SCOPES)
+    rows = [
+        [
+            "  " * each.name.count("/") + each.name.rpartition("/")[2] + "/",
+            f"{each.ops:,}",
+            f"{each.parameters:,}" * bool(each.parameters),
+        ]
+        for each in shown
+    ]
+    page.table(["scope", "ops", "parameters"], rows, right=[1, 2])
+    add_fold_note(page, len(useful), len(shown), "scope")
+    if clutter := sorted((each for each in structure.scopes if each.clutter), key=lambda each: -each.ops):
+        total = count(sum(each.ops for each in clutter), "op")
+        names = some([f"{each.name}/" for each in clutter])
+        page.paragraph(f"Folded away: {total} for gradients, saving and the like, in {names}.", "dim")
+
+
+def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
+    """Plain arithmetic is left out, and each layer names the nearest shown ones that feed it."""
+    kept = [
+        each
+        for each in layers
+        if page.everything or each.variables or len(layers) < 15 or each.op.endswith(_ALWAYS_SHOWN)
+    ]
+    numbers = {each.number: position for position, each in enumerate(kept, 1)}
+    nearest: dict[int, list[int]] = {}
+    rows: list[list[Cell]] = []
+    for layer in layers:
+        sources = sorted({found for source in layer.inputs for found in nearest.get(source, ())})[-4:]
+        nearest[layer.number] = [numbers[layer.number]] if layer.number in numbers else sources
+        if number := numbers.get(layer.number):
+            fed_by = "" if sources == [number - 1] else ",".join(map(str, sources))
+            held = [f"{name}{shape_text(shape)}" for name, shape in layer.variables.items()]
+            room = len(held) if page.everything or sum(map(len, held)) < 42 else 1
+            what = ", ".join(held[:room]) + f" +{len(held) - room}" * (len(held) > room) or (layer.name, "dim")
+            shape = "" if layer.shape is None else shape_text(layer.shape)
+            rows.append(
+                [(str(number), "dim"), f"{layer.op} {layer.activation}".strip()[:24], (fed_by, "dim"), shape, what]
+            )
+    shown = folded(page, rows, _LAYERS)
+    page.table(["", "layer", "from", "output", "variables"], shown, right=[0])
+    add_fold_note(page, len(layers) if len(rows) > len(shown) else 0, len(shown), "step")
+
+
+def neighbours_page(neighbours: Neighbours, page: Page) -> None:
+    page.line((_shaped(neighbours.node), "bold"), f"  {neighbours.node.op}")
+    for title, found in (("fed by", neighbours.producers), ("feeds", neighbours.consumers)):
+        page.gap()
+        shown = folded(page, found, _NEIGHBOURS)
+        page.table([title, "op"], [["  " * (distance - 1) + _shaped(each), each.op] for distance, each in shown])
+        page.paragraph(f"{title} nothing" * (not found), "dim")
+        add_fold_note(page, len(found), len(shown), "node")
+
+
+def graph_diff_page(diff: GraphDiff, page: Page) -> None:
+    page.paragraph(
+        f"From {diff.a} ({count(diff.nodes[0], 'node')}) to {diff.b} ({count(diff.nodes[1], 'node')}).", "bold"
+    )
+    page.gap()
+    sections = {
+        "added": diff.added,
+        "removed": diff.removed,
+        "reshaped": [f"{name} {shape_text(old)} -> {shape_text(new)}" for name, (old, new) in diff.reshaped.items()],
+        "renamed": [f"{old} -> {new}" for old, new in diff.renamed.items()],
+        "ambiguous": diff.ambiguous,
+        "ops": [f"{op} {old} -> {new}" for op, (old, new) in diff.forward_ops.items()],
+    }
+    for title, items in sections.items():
+        page.paragraph(some(items, len(items) if page.everything else 8), lead=(f"{title:<11}", "bold"))
+    page.paragraph(
+        "They have the same weights in the same places, and the same forward ops." * (not any(sections.values())),
+        "green",
+    )
+
+
+def dot_text(structure: Structure) -> str:
+    def quoted(*lines: str) -> str:
+        return (
+            '"'
+            + "\\n".join(
+                printable(line).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+                for line in lines
+                if line
+            )
+            + '"'
+        )
+
+    present = {layer.number for layer in structure.layers}
+    lines = ["digraph model {", '  node [shape=box, style="rounded,filled", fillcolor=white, fontname=Helvetica];']
+    for layer in structure.layers:
+        held = [f"{name} {shape_text(shape)}" for name, shape in layer.variables.items()]
+        label = quoted(
+            f"{layer.op} {layer.activation}".strip(),
+            *held or [layer.name],
+            "" if layer.shape is None else f"-> {shape_text(layer.shape)}",
+        )
+        lines.append(f"  n{layer.number} [label={label}{', fillcolor=lightblue' * bool(held)}];")
+        lines += [f"  n{source} -> n{layer.number};" for source in layer.inputs if source in present]
+    return "\n".join([*lines, "}", ""])
