@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.analysis.moments import blocks_of, computable, in_blocks, is_numeric, squares
+from tfinspect.analysis.moments import blocks_of, computable, in_blocks, is_numeric, largest_of, norm
 from tfinspect.analysis.parallel import work_through
 from tfinspect.core.errors import InputError
 from tfinspect.core.model import Model, Role, Saved, Variable
@@ -235,27 +235,31 @@ def _side_by_side(first: Iterator[Array], second: Iterator[Array]) -> Iterator[t
 
 def _measure(first: Iterator[Array], second: Iterator[Array]) -> _Distance:
     identical, change, before, largest = True, 0.0, 0.0, 0.0
+    scratch = np.zeros(0)
     with np.errstate(all="ignore"):
         for old, new in _side_by_side(first, second):
             identical = identical and (bool((old == new).all()) or bytes_of(old) == bytes_of(new))
-            if old.dtype.kind in "iub" or new.dtype.kind in "iub":
-                old, new = old.astype(np.float64), new.astype(np.float64)
+            old, new = _subtractable(old), _subtractable(new)
+            before = math.hypot(before, norm(computable(old)))
             if not identical:
-                step = computable(new - old) if old.dtype.kind == "c" else computable(new) - computable(old)
-                if not math.isfinite(size := _largest(step)):  # a NaN or infinity that was there before is no change
+                if len(scratch) != len(old):
+                    scratch = np.empty(len(old), np.result_type(old, new))
+                step = computable(np.subtract(new, old, out=scratch))
+                if not math.isfinite(size := largest_of(step)):  # a NaN or infinity that was there before is no change
                     step[(old == new) | ((old != old) & (new != new))] = 0
-                    size = _largest(step)
-                change, largest = (
-                    math.hypot(change, squares(step, size) if math.isfinite(size) else size),
-                    np.maximum(largest, size),
-                )
-            old = computable(old)
-            before = math.hypot(before, squares(old, _largest(old)))
+                    size = largest_of(step)
+                change, largest = math.hypot(change, norm(step)), np.maximum(largest, size)
     return _Distance(identical, change, before, float(largest))
 
 
-def _largest(block: Array) -> float:
-    return float(max(block.max(), -block.min()))
+def _subtractable(block: Array) -> Array:
+    return (
+        block
+        if block.dtype.kind == "c"
+        else block.astype(np.float64)
+        if block.dtype.kind in "iub"
+        else computable(block)
+    )
 
 
 def _ratio(change: float, before: float) -> float:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from tfinspect.core.tensors import CHUNK_BYTES, Array, TensorStore
 
 BLOCK = CHUNK_BYTES // 4  # elements
 _WORTH_FLOAT32 = 1 << 15  # a smaller block costs no more in float64
-_STRETCH = 1 << 13
+_STRETCH = 512
+_ONES = np.ones((_STRETCH, 1), np.float32)
 _SAFE = (1e-12, 1e15)  # sizes whose squares, and the sums of those, float32 holds well
 
 
@@ -41,26 +41,30 @@ def computable(block: Array) -> Array:
     return block if block.dtype.kind in "iu" or block.dtype.itemsize >= 4 else block.astype(np.float32)
 
 
-def squares(block: Array, largest: float) -> float:
-    """The square root of the sum of squares, given the largest magnitude, without overflow."""
-    if block.dtype == np.float32 and len(block) >= _WORTH_FLOAT32 and _SAFE[0] < largest < _SAFE[1]:
-        return math.sqrt(_dot(block, block))
-    scaled = block.astype(np.float64) / (largest or 1)
+def largest_of(block: Array) -> float:
+    return float(max(block.max(), -block.min()))
+
+
+def norm(block: Array) -> float:
+    """The square root of the sum of squares, without overflow."""
+    if (
+        block.dtype == np.float32
+        and len(block) >= _WORTH_FLOAT32
+        and _SAFE[0] < (found := math.sqrt(_sum(block, squared=True))) < _SAFE[1]
+    ):
+        return found
+    if not (largest := largest_of(block)) or not math.isfinite(largest):
+        return largest
+    scaled = block.astype(np.float64) / largest
     return largest * math.sqrt(scaled.dot(scaled))
 
 
-def _dot(first: Array, second: Array) -> float:
+def _sum(block: Array, squared: bool) -> float:
     """In short stretches that are added up in float64, so that float32's rounding cannot build up."""
-    whole = len(first) - len(first) % _STRETCH
-    stretches = first[:whole].reshape(-1, 1, _STRETCH) @ second[:whole].reshape(-1, _STRETCH, 1)
-    return math.fsum(stretches.ravel().tolist()) + (
-        float(first[whole:].dot(second[whole:])) if whole < len(first) else 0
-    )
-
-
-@cache
-def _ones() -> Array:
-    return np.ones(BLOCK, np.float32)
+    whole = len(block) - len(block) % _STRETCH
+    rows, rest = block[:whole].reshape(-1, 1, _STRETCH), block[whole:].astype(np.float64)
+    total = np.add.reduce(rows @ (rows.transpose(0, 2, 1) if squared else _ONES), None, np.float64)
+    return float(total + (rest.dot(rest) if squared else rest.sum()) if len(rest) else total)
 
 
 @dataclass
@@ -112,7 +116,7 @@ class Moments:
 def _mean_and_spread(block: Array, largest: float) -> tuple[float, float]:
     size = len(block)
     if block.dtype == np.float32 and size >= _WORTH_FLOAT32 and _SAFE[0] < largest < _SAFE[1]:
-        total, power = _dot(block, _ones()[:size]), _dot(block, block)
+        total, power = _sum(block, squared=False), _sum(block, squared=True)
         if 100 * total * total < power * size:  # otherwise the mean would swamp the deviations in float32
             return total / size, math.sqrt(power - total * total / size)
     scale = 2.0 ** (math.frexp(largest)[1] - 1) if not 1e-100 < largest < 1e100 else 1.0

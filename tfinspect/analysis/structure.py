@@ -210,6 +210,7 @@ def graph(path: storage.PathLike, *, match: str | Sequence[str] = ()) -> Structu
         flat.upstream(flat.nodes_of(ops.RESTORES))
     )  # all that has to do with the Saver's file name
     results = [node for node in forward_results(flat, opened.graph.backward) if node not in saving]
+    results = [node for node in results if flat.inputs[node] and flat.ops[node] != "ReadVariableOp"]
     forward = flat.upstream(results)
     fed = [node for node in flat.index.values() if flat.ops[node] in _FED and node in forward and flat.consumers[node]]
     computed = flat.downstream(fed) if fed else forward
@@ -219,14 +220,7 @@ def graph(path: storage.PathLike, *, match: str | Sequence[str] = ()) -> Structu
         functions=len(meta.graph_def.library.function),
         op_counts=dict(Counter(node.op for node in meta.graph_def.node).most_common()),
         inputs=tuple(map(opened.tensor, fed)),
-        outputs=tuple(
-            opened.tensor(node)
-            for node in results
-            if node in computed
-            and flat.names[node] in flat.index
-            and flat.inputs[node]
-            and flat.ops[node] != "ReadVariableOp"
-        ),
+        outputs=tuple(opened.tensor(node) for node in results if node in computed and flat.names[node] in flat.index),
         signatures=tuple(_signatures(opened.graph)),
         scopes=tuple(scope for scope in _scopes(opened.graph, weights, forward) if select([scope.name], match)),
     )

@@ -46,7 +46,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # spares the interpreter a last pass over every object
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:

@@ -19,7 +19,7 @@ Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]
 """A block of a tensor: start and length on each axis."""
 
-CHUNK_BYTES = 1 << 19  # small enough to stay in the processor's cache from read to checksum to write
+CHUNK_BYTES = 1 << 20  # small enough to stay in the processor's cache from read to checksum to write
 
 
 class TensorInfo(NamedTuple):

@@ -71,7 +71,9 @@ def forward_results(graph: FlatGraph, backward: set[int]) -> list[int]:
 def _layer_nodes(graph: FlatGraph) -> set[int]:
     """Linear ops with the biases and activations after them. These count even if only a summary shows them."""
     layers = set(
-        graph.nodes_of(frozenset(op for op in set(graph.ops) if ops.CANONICAL.get(op, op) in ops.WEIGHT_PORTS))
+        graph.nodes_of(
+            frozenset(op for op in set(graph.ops) if ops.CANONICAL.get(op, op) in ops.WEIGHT_PORTS.keys() - {"Gather"})
+        )
     )
     queue = list(layers)
     for node in queue:

@@ -4,6 +4,8 @@ Protobuf parses one record of each layout and every irregular one. Records that 
 time, step and values are then read by column.
 """
 
+from __future__ import annotations
+
 import math
 import os
 import struct
@@ -11,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -21,10 +23,11 @@ from tfinspect.core import dtypes
 from tfinspect.core.errors import FormatError
 from tfinspect.core.tensors import Array
 from tfinspect.formats import storage, varint
-from tfinspect.formats.protos import Message
 from tfinspect.formats.record_blocks import MAX_SMALL, Single, Table, read_records
 from tfinspect.formats.records import Gap, RecordFile
-from tfinspect.formats.tensor_proto import constant_value
+
+if TYPE_CHECKING:
+    from tfinspect.formats.protos import Message
 
 _STEP_AT = 10  # after the time's tag and eight bytes, and the step's tag
 _LAYOUTS_PER_TABLE = 12
@@ -67,6 +70,8 @@ def scalar_of(value: Message) -> float | None:
     ):
         if dtype == "float32" and len(content := value.tensor.tensor_content) == 4:
             return float(struct.unpack("<f", content)[0])
+        from tfinspect.formats.tensor_proto import constant_value
+
         return float(constant_value(value.tensor).item())
     return None
 

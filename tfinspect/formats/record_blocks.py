@@ -12,6 +12,7 @@ from tfinspect.formats.records import CHECKSUM_BYTES, FRAME_BYTES, HEADER_BYTES,
 
 MAX_SMALL = 2047  # payload bytes
 _BLOCK_BYTES = 1 << 21
+_CACHED_BYTES = 1 << 17
 _SMALL_ONES_FIRST = 32  # indexing a block pays only if it is likely to hold many
 _FEWEST_IN_A_TABLE = 8
 
@@ -84,13 +85,14 @@ class _Block:
     def _small_headers(self) -> tuple[Array, Array]:
         """Every place where a small length is followed by its own checksum, and the record ends in this block."""
         values = np.frombuffer(self._data, np.uint8)
-        zero = values[2:] == 0
-        pair = zero[:-1] & zero[1:]
-        six = pair[:-4] & pair[2:-2] & pair[4:]
-        starts = np.flatnonzero(six[: max(0, len(values) - FRAME_BYTES)])
-        words = _at_every_byte(self._data, "<u4")
-        lengths = words[starts]
-        real = words[starts + 8] == _length_checksums().take(lengths, mode="clip")
+        found = [np.zeros(0, np.intp)]
+        for first in range(0, len(values) - FRAME_BYTES, _CACHED_BYTES):  # a small length ends in six zero bytes
+            zero = values[first + 2 : min(first + _CACHED_BYTES, len(values) - FRAME_BYTES) + 7] == 0
+            pair = zero[:-1] & zero[1:]
+            found.append(np.flatnonzero(pair[:-4] & pair[2:-2] & pair[4:]) + first)
+        starts = np.concatenate(found)
+        lengths, _, checksums = _at_every_byte(self._data, f"V{HEADER_BYTES}")[starts].view("<u4").reshape(-1, 3).T
+        real = checksums == _length_checksums().take(lengths, mode="clip")
         real &= (lengths <= MAX_SMALL) & (starts + lengths + FRAME_BYTES <= len(values))
         return starts[real], lengths[real].astype(np.intp)
 

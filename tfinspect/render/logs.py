@@ -42,7 +42,7 @@ def logs_page(logs: "Logs", page: Page) -> None:
 
 
 def _add_run(page: Page, run: "LoggedRun") -> None:
-    held = [count(run.files, "event file")] + ["a graph"] * run.has_graph
+    held = [count(run.files, "event file")] * bool(run.files) + ["a graph"] * run.has_graph
     held += [f"{plugin} ({count(tags, 'tag')})" for plugin, tags in run.other_tags.items()]
     page.line((run.name, "bold blue"))
     page.paragraph(some(held, 8), "dim")

@@ -8,6 +8,7 @@ from tfinspect.render.findings import add_findings, add_fold_note, folded
 from tfinspect.render.page import Cell, Page, printable
 
 _SCOPES, _LAYERS, _NEIGHBOURS = 20, 40, 40
+_SHORT = {"SoftmaxCrossEntropyWithLogits": "CrossEntropy", "SparseSoftmaxCrossEntropyWithLogits": "CrossEntropy"}
 _ALWAYS_SHOWN = ("Pool", "Softmax", "Concat", "Add", "Placeholder", "CrossEntropyWithLogits", "Loop")
 
 
@@ -76,11 +77,17 @@ def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
         if number := numbers.get(layer.number):
             fed_by = "" if sources == [number - 1] else ",".join(map(str, sources))
             held = [f"{name}{shape_text(shape)}" for name, shape in layer.variables.items()]
-            room = len(held) if page.everything or sum(map(len, held)) < 42 else 1
-            what = ", ".join(held[:room]) + f" +{len(held) - room}" * (len(held) > room) or (layer.name, "dim")
+            room = len(held) if page.everything or len(", ".join(held)) <= page.width - 44 else 1
+            what = ", ".join(held[:room]) + f" +{len(held) - room}" * (len(held) > room) or (layer.name if len(layer.name) <= 36 else f"{layer.name[:33]}...", "dim")
             shape = "" if layer.shape is None else shape_text(layer.shape)
             rows.append(
-                [(str(number), "dim"), f"{layer.op} {layer.activation}".strip()[:24], (fed_by, "dim"), shape, what]
+                [
+                    (str(number), "dim"),
+                    f"{_SHORT.get(layer.op, layer.op)} {layer.activation}".strip()[:20],
+                    (fed_by, "dim"),
+                    shape,
+                    what,
+                ]
             )
     shown = folded(page, rows, _LAYERS)
     page.table(["", "layer", "from", "output", "variables"], shown, right=[0])

@@ -19,6 +19,7 @@ from tfinspect.formats.stores import open_store
 if TYPE_CHECKING:
     from tfinspect.dataflow.describe import Graph
 
+_WORTH_SORTING = 10_000  # keys; a longer list is for searching, not for reading
 _RECORDS_BEFORE_GRAPH = 100  # a writer logs its graph first
 
 
@@ -26,7 +27,8 @@ def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | Non
     store = open_store(checkpoint)
     if store.format == "Keras weights" or OBJECT_GRAPH_KEY in store:
         return _open_layered(store, saved_graph)
-    stored = assign_roles({key: Variable(key, info.shape, info.dtype, key) for key, info in store.infos.items()})
+    keys = sorted(store, key=natural_order) if len(store) < _WORTH_SORTING else store
+    stored = assign_roles({key: Variable(key, *store.infos[key][:2], key) for key in keys})
     if saved_graph is not None:
         graph = _describe(graphs.read_graph(storage.as_path(saved_graph)))
         if misfit := _misfit(graph, store):

@@ -38,6 +38,7 @@ class _WiringMatcher:
         if not self._has_work():
             return True
         mark_landmarks(self._mine, self._theirs)
+        self._maybe_new = self._left_over = self._pair_branches_by_traits()
         if (places := self._isomorphic_groups()) is not None:
             self._record_doubts(self._settle(places, None), None)
             return True
@@ -133,10 +134,7 @@ class _WiringMatcher:
         """Pair what the groups settle, and return the rest."""
         side_by_side, unsettled = [], []
         for mine, theirs in groups:
-            if (left := self._without_pairs_by_traits(mine, theirs)) is not None:
-                unsettled.append(left)
-                self._left_over.update(left[0])
-            elif not self._maybe_new.isdisjoint(mine):
+            if not self._maybe_new.isdisjoint(mine):
                 unsettled.append((mine, theirs))
             elif len(theirs) == 1 and (len(mine) == 1 or self._are_separate_copies(mine)):
                 for name in mine:
@@ -151,30 +149,39 @@ class _WiringMatcher:
             unsettled += TieBreaker(self._matching, self._mine, self._theirs, side_by_side).settle()
         return unsettled
 
-    def _without_pairs_by_traits(self, mine: list[str], theirs: list[str]) -> Group | None:
-        """Pair parallel branches that were partly added or removed. The rest must not then pair by elimination."""
-        if len(mine) == len(theirs) == 1 or len(mine) + len(theirs) > _MAX_BRANCHES:
-            return None
-        ours, others = (
-            {side.traits(name): name for name in names} for side, names in ((self._mine, mine), (self._theirs, theirs))
+    def _pair_branches_by_traits(self) -> set[str]:
+        """Where some parallel branches were added or removed, pair those that kept their settings and named inputs.
+
+        Returns the rest, which must not then be paired by elimination.
+        """
+        matching = self._matching
+        left_over: set[str] = set()
+        mine = self._mine.by_look(
+            each.name for each in matching.open_variables() if each.name in self._mine.wiring.uses and not each.idle
         )
-        common = ours.keys() & others.keys()
-        distinct = len(ours) == len(mine) and len(others) == len(theirs)
-        if not (
-            distinct
-            and common
-            and ours.keys() != others.keys()
-            and self._mine.are_parallel(mine)
-            and self._theirs.are_parallel(theirs)
+        theirs = self._theirs.by_look(
+            each.name for each in matching.free_variables() if each.name in self._theirs.wiring.uses and not each.idle
+        )
+        for look in (
+            look for look in mine if look in theirs and 2 < len(mine[look]) + len(theirs[look]) <= _MAX_BRANCHES
         ):
-            return None
-        if len(self._mine.by_look(mine).keys() | self._theirs.by_look(theirs).keys()) > 1:
-            return None
-        for traits in common:
-            self._matching.pair(ours[traits], others[traits], Evidence.WIRING)
-        return [name for traits, name in ours.items() if traits not in common], [
-            name for traits, name in others.items() if traits not in common
-        ]
+            ours = {self._mine.traits(name): name for name in mine[look]}
+            others = {self._theirs.traits(name): name for name in theirs[look]}
+            common = ours.keys() & others.keys()
+            distinct = len(ours) == len(mine[look]) and len(others) == len(theirs[look])
+            labelled = len({bool(labels) for _, labels in (*ours, *others)}) == 1
+            if (
+                distinct
+                and labelled
+                and common
+                and ours.keys() != others.keys()
+                and self._mine.are_parallel(mine[look])
+                and self._theirs.are_parallel(theirs[look])
+            ):
+                for traits in common:
+                    matching.pair(ours[traits], others[traits], Evidence.WIRING)
+                left_over.update(name for traits, name in ours.items() if traits not in common)
+        return left_over
 
     def _are_side_by_side(self, mine: list[str], theirs: list[str], candidates: Candidates) -> bool:
         """Whether all fit all and look alike. Layers in a row, whose place is uncertain, do not."""

@@ -33,7 +33,7 @@ class Side:
             groups[self.variable(name).shape, self.wiring.first_step(name).activation].append(name)
         return groups
 
-    def traits(self, name: str) -> Hashable:
+    def traits(self, name: str) -> tuple[Hashable, frozenset[str]]:
         """What sets a layer apart from one beside it: its settings, and the named inputs that it meets."""
         index, wiring = self.wiring.uses[name][0][0], self.wiring
         before = [source for source in wiring.producers[index] if not self.steps[source].weights]
@@ -44,10 +44,9 @@ class Side:
         }
         inputs = (self.steps[each] for each in near if self.steps[each].op == "Placeholder")
         labels = frozenset(label for step in inputs for label in step.names[:1] if "Placeholder" not in label)
-        return (
-            self.steps[index].detail,
-            tuple(self.steps[each].detail for each in before),
-            frozenset(split_counter(scope_and_leaf(each)[1])[0] for each in labels),
+        dilation = [self.steps[each].detail for each in before if self.steps[each].op == "SpaceToBatchND"]
+        return (self.steps[index].detail, *dilation), frozenset(
+            split_counter(scope_and_leaf(each)[1])[0] for each in labels
         )
 
     @cached_property
