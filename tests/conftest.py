@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from typing import NamedTuple
 
 import pytest
@@ -46,3 +48,12 @@ def here(tmp_path, monkeypatch):
     """Run the test in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's logdir and its output."""
+    folder = tmp_path_factory.mktemp("demo")
+    run = subprocess.run([sys.executable, "-m", "tfinspect", "demo"], cwd=folder, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return folder / "logs", run.stdout

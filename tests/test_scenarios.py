@@ -1,8 +1,6 @@
 """The demo, read back with TensorBoard's and TensorFlow's own loaders."""
 
 import json
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -13,14 +11,6 @@ from tfinspect.scenarios import IN_ORDER
 
 import tfinspect
 from tfinspect.training.data import digits_as_mnist
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    run = subprocess.run([sys.executable, "-m", "tfinspect", "demo"], cwd=folder, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    return folder / "logs", run.stdout
 
 
 def results(demo, name):

@@ -16,6 +16,7 @@ from tfinspect.core.errors import (
 if TYPE_CHECKING:
     from tfinspect.analysis.changes import diff
     from tfinspect.analysis.cleaning import clean_logs
+    from tfinspect.analysis.drift import drift
     from tfinspect.analysis.exporting import export
     from tfinspect.analysis.listing import ls
     from tfinspect.analysis.logs import logs
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tfinspect.analysis.values import show, stats
     from tfinspect.formats.stores import open_store as open
     from tfinspect.restoring.api import check, fix, restore, verify
+    from tfinspect.restoring.recording import record, write_html
     from tfinspect.restoring.report import Repaired, Report, Status, Verdict
 
 __version__ = "0.1.0"
@@ -44,6 +46,7 @@ __all__ = [
     "clean_logs",
     "compare_graphs",
     "diff",
+    "drift",
     "export",
     "fix",
     "follow",
@@ -52,16 +55,19 @@ __all__ = [
     "ls",
     "open",
     "read_scalars",
+    "record",
     "restore",
     "show",
     "stats",
     "verify",
+    "write_html",
 ]
 
 # Imported on first use, so that a command pays only for what it needs.
 _MODULES = {
     "analysis.changes": ("diff",),
     "analysis.cleaning": ("clean_logs",),
+    "analysis.drift": ("drift",),
     "analysis.exporting": ("export",),
     "analysis.listing": ("ls",),
     "analysis.logs": ("logs",),
@@ -70,6 +76,7 @@ _MODULES = {
     "analysis.values": ("show", "stats"),
     "formats.stores": ("open",),
     "restoring.api": ("check", "fix", "restore", "verify"),
+    "restoring.recording": ("record", "write_html"),
     "restoring.report": ("Repaired", "Report", "Status", "Verdict"),
 }
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 from tfinspect.render.progress import progress_bar
@@ -24,7 +25,8 @@ def work_through(
     with progress_bar(label, sum(sizes), wanted=sum(sizes) + 100_000 * len(items) > _LONG_WORK) as advance:
         try:
             started = [
-                pool.submit(work, item) if nbytes >= _LARGE else None for item, nbytes in zip(items, sizes, strict=True)
+                pool.submit(copy_context().run, work, item) if nbytes >= _LARGE else None
+                for item, nbytes in zip(items, sizes, strict=True)
             ]
             results = []
             for item, nbytes, future in zip(items, sizes, started, strict=True):

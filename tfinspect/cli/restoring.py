@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import tfinspect
 from tfinspect.cli import options
 
 _matching = options.together(
@@ -38,7 +39,19 @@ _matching = options.together(
 @_matching
 @click.option("--all", "everything", is_flag=True, help="List every variable.")
 @click.option("--verify/--no-verify", default=True, help="Whether to read the data and check its checksums.")
-def check(checkpoint: str, model: str, as_json: bool, everything: bool, **given: Any) -> int:
+@click.option("--logdir", type=options.PATH, help="Also record the report here, for TensorBoard.")
+@click.option("--html", type=options.PATH, help="Also write the report and its picture as one page.")
+@options.force
+def check(
+    checkpoint: str,
+    model: str,
+    as_json: bool,
+    everything: bool,
+    logdir: str | None,
+    html: str | None,
+    overwrite: bool,
+    **given: Any,
+) -> int:
     """Say what a stock restore will do, what it should do, and why they differ.
 
     CHECKPOINT is a checkpoint's prefix, any of its files, its state file, its folder or a Keras weights file. MODEL is
@@ -47,9 +60,11 @@ def check(checkpoint: str, model: str, as_json: bool, everything: bool, **given:
 
     Exits 0 only if the verdict is "right".
     """
-    from tfinspect.restoring import api
-
-    report = api.check(checkpoint, model, **given)
+    report = tfinspect.check(checkpoint, model, **given)
+    if html:
+        tfinspect.write_html(report, html, overwrite=overwrite)
+    if logdir:
+        tfinspect.record(report, logdir)
     options.show(report, as_json, everything)
     return int(report.verdict != "right")
 

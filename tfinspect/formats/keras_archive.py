@@ -28,6 +28,7 @@ class Extent(NamedTuple):
     path: str
     start: int
     size: int
+    temporary: bool = False  # unpacked by us, so no input
 
     @classmethod
     def whole(cls, path: str) -> "Extent":
@@ -35,7 +36,7 @@ class Extent(NamedTuple):
 
     @contextmanager
     def reading(self) -> Iterator[Any]:
-        with storage.reading(self.path) as file:
+        with open(self.path, "rb") if self.temporary else storage.reading(self.path) as file:
             yield _Window(file, self) if self.start else file
 
 
@@ -122,4 +123,4 @@ class KerasArchive:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         unpacked = archive.extract(member, folder)
         self._verified = True
-        return Extent.whole(unpacked)
+        return Extent(unpacked, 0, member.file_size, temporary=True)

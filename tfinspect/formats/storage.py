@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from io import BufferedReader
 
 from tfinspect.core.errors import InputError
@@ -17,8 +18,26 @@ def as_path(path: PathLike) -> str:
     return os.path.expanduser(os.fspath(path))
 
 
+_root: ContextVar[str | None] = ContextVar("root", default=None)
+
+
+@contextmanager
+def confined_to(folder: str) -> Iterator[None]:
+    """Within the block nothing exists outside this folder, whatever link or stored path leads there."""
+    token = _root.set(os.path.join(os.path.realpath(folder), ""))
+    try:
+        yield
+    finally:
+        _root.reset(token)
+
+
+def is_allowed(path: str) -> bool:
+    root = _root.get()
+    return root is None or ("\0" not in path and os.path.join(os.path.realpath(path), "").startswith(root))
+
+
 def is_folder(path: str) -> bool:
-    return os.path.isdir(path)
+    return os.path.isdir(path) and is_allowed(path)
 
 
 def size(path: str) -> int | None:
@@ -27,7 +46,7 @@ def size(path: str) -> int | None:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return status.st_size if stat.S_ISREG(status.st_mode) else None
+    return status.st_size if stat.S_ISREG(status.st_mode) and is_allowed(path) else None
 
 
 def is_file(path: str) -> bool:
@@ -37,7 +56,7 @@ def is_file(path: str) -> bool:
 def names_in(folder: str) -> list[str]:
     """The sorted names in a folder; none if it cannot be listed."""
     try:
-        return sorted(os.listdir(folder or "."))
+        return sorted(os.listdir(folder or ".")) if is_allowed(folder) else []
     except (OSError, ValueError):
         return []
 

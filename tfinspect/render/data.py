@@ -22,7 +22,7 @@ def as_data(value: Any) -> Any:
         return list(map(as_data, value))
     if isinstance(value, dict):
         return {key: as_data(item) for key, item in value.items()}
-    return {field.name: as_data(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return {field.name: as_data(getattr(value, field.name)) for field in dataclasses.fields(value) if field.compare}
 
 
 def json_text(value: Any) -> str:

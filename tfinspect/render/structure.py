@@ -78,7 +78,10 @@ def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
             fed_by = "" if sources == [number - 1] else ",".join(map(str, sources))
             held = [f"{name}{shape_text(shape)}" for name, shape in layer.variables.items()]
             room = len(held) if page.everything or len(", ".join(held)) <= page.width - 44 else 1
-            what = ", ".join(held[:room]) + f" +{len(held) - room}" * (len(held) > room) or (layer.name if len(layer.name) <= 36 else f"{layer.name[:33]}...", "dim")
+            what = ", ".join(held[:room]) + f" +{len(held) - room}" * (len(held) > room) or (
+                layer.name if len(layer.name) <= 36 else f"{layer.name[:33]}...",
+                "dim",
+            )
             shape = "" if layer.shape is None else shape_text(layer.shape)
             rows.append(
                 [

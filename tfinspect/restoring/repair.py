@@ -20,7 +20,7 @@ class Repair:
     def __init__(self, diagnosis: Diagnosis, drop_optimizer: bool, salvage: bool, rounding: bool) -> None:
         self.diagnosis, self.model, self.store = diagnosis, diagnosis.model, diagnosis.saved.store
         self.variables = diagnosis.variables
-        self.inputs = (*self.store.files, diagnosis.saved.model.origin, *diagnosis.target.files)
+        self.inputs = diagnosis.inputs
         self.drops_optimizer = drop_optimizer
         self.notes: list[str] = []
         self._rounding = rounding or diagnosis.target.casts

@@ -1,12 +1,15 @@
 """The result of a check: plain, frozen data that every view is drawn from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from tfinspect.core.model import Role
 from tfinspect.core.tensors import Shape
+from tfinspect.core.wiring import Wiring
 from tfinspect.render.displayed import Displayed
+
+REPORT_FILE = "report.tfinspect.json"  # in a logdir
 
 
 class Verdict(StrEnum):
@@ -50,6 +53,12 @@ class Row:
         return self.role == Role.WEIGHT and not self.declared_new
 
 
+class SavedWeight(NamedTuple):
+    key: str
+    shape: Shape | None
+    about: str
+
+
 class Finding(NamedTuple):
     kind: str
     text: str
@@ -71,6 +80,7 @@ class Report(Displayed):
     causes: tuple[Finding, ...]  # the most telling first
     variables: tuple[Row, ...]  # weights in dataflow order, then the rest
     unused: tuple[str, ...]  # keys that belong in no variable
+    saved_weights: tuple[SavedWeight, ...]  # in dataflow order, where that is known
     saved_names: dict[str, str]  # for keys that are only positions or paths, the saved variable's name
     failures: tuple[Failure, ...]
     notes: tuple[str, ...]
@@ -79,6 +89,9 @@ class Report(Displayed):
     checkpoint: str
     model: str
     saved_graph: str | None
+    # Not part of its JSON:
+    wiring: Wiring | None = field(default=None, compare=False)
+    inputs: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, repr=False)

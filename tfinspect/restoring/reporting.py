@@ -7,7 +7,7 @@ from tfinspect.core.tensors import fits
 from tfinspect.core.words import count
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.explain import Explainer
-from tfinspect.restoring.report import Finding, Report, Status, Verdict
+from tfinspect.restoring.report import Finding, Report, SavedWeight, Status, Verdict
 
 
 def make_report(diagnosis: Diagnosis) -> Report:
@@ -21,6 +21,13 @@ def make_report(diagnosis: Diagnosis) -> Report:
         causes=causes,
         variables=diagnosis.rows,
         unused=diagnosis.unused,
+        saved_weights=tuple(
+            SavedWeight(each.key or each.name, each.shape, saved.model.describe(each))
+            for each in saved.model.in_dataflow_order()
+            if each.role == Role.WEIGHT
+        ),
+        wiring=diagnosis.model.wiring,
+        inputs=diagnosis.inputs,
         saved_names={each.key: each.name for each in saved.model.variables.values() if each.aliases and each.key},
         failures=diagnosis.failures,
         notes=tuple(explainer.notes()),

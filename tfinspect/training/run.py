@@ -68,8 +68,10 @@ class Run:
         return path
 
     def check(self, checkpoint: str) -> Report:
-        """What tfinspect says about restoring a checkpoint into this graph."""
-        return tfinspect.check(checkpoint, self.export())
+        """What tfinspect says about restoring a checkpoint into this graph. The report is recorded for TensorBoard."""
+        report = tfinspect.check(checkpoint, self.export())
+        tfinspect.record(report, self.folder)
+        return report
 
     def save(self, step: int | None = None) -> str:
         self.checkpoint = str(self.saver.save(self.session, os.path.join(self.folder, "model.ckpt"), global_step=step))
@@ -125,7 +127,7 @@ class Run:
                 advance(1)
                 if done in logged_at:
                     self._log_metrics(done, metrics, summaries, inputs, data)
-                if done == steps // 2 or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                if done in (steps // 3, 2 * steps // 3) or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                     self.save(done)
                     saved_at = time.monotonic()
             self.save(done)

@@ -21,7 +21,7 @@ def open_target(model: object) -> Target:
 
         return live_target(model)
     path = storage.as_path(model)
-    if builder := _BUILDER.fullmatch(path):
+    if (builder := _BUILDER.fullmatch(path)) and not storage.is_file(path):
         from tfinspect.live.builders import built_target
 
         target = built_target(builder[1], builder[2])
