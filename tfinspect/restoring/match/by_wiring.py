@@ -49,6 +49,7 @@ class _WiringMatcher:
             groups = self._settle(_connected(candidates), candidates)
             if len(self._matching.evidence) == known:
                 self._follow_chosen_scopes(candidates)
+                self._pair_gates()
             if len(self._matching.evidence) == known or not self._has_work():
                 break
         self._record_doubts(groups, candidates)
@@ -141,8 +142,6 @@ class _WiringMatcher:
                     self._matching.pair(name, theirs[0], Evidence.WIRING)
             elif candidates is None or self._are_side_by_side(mine, theirs, candidates):
                 side_by_side.append((mine, theirs))
-            elif gates := self._as_gates(mine, theirs):
-                side_by_side += gates
             else:
                 unsettled.append((mine, theirs))
         if side_by_side:
@@ -188,12 +187,17 @@ class _WiringMatcher:
         alike = len(self._mine.by_look(mine)) == len(self._theirs.by_look(theirs)) == 1
         return alike and all(len(candidates[name]) == len(theirs) == len(mine) for name in mine)
 
-    def _as_gates(self, mine: list[str], theirs: list[str]) -> list[Group]:
+    def _pair_gates(self) -> None:
         """A cell that is unrolled to another length aligns in many ways, but its weights still lie side by side."""
-        shared = all(len(self._mine.wiring.uses[name]) > 1 for name in mine)
-        my_looks, their_looks = self._mine.by_look(mine), self._theirs.by_look(theirs)
-        groups = [(names, their_looks.get(look, [])) for look, names in my_looks.items()]
-        return groups if shared and len(mine) == len(theirs) and all(len(a) == len(b) for a, b in groups) else []
+        sides = (self._mine, self._matching.open_variables()), (self._theirs, self._matching.free_variables())
+        mine, theirs = (
+            side.by_look(
+                each.name for each in variables if len(side.wiring.uses.get(each.name, ())) > 2 and not each.idle
+            )
+            for side, variables in sides
+        )
+        if mine and mine.keys() == theirs.keys() and all(len(mine[look]) == len(theirs[look]) for look in mine):
+            TieBreaker(self._matching, self._mine, self._theirs, [(mine[look], theirs[look]) for look in mine]).settle()
 
     def _are_separate_copies(self, names: list[str]) -> bool:
         """Whether each lies in a whole copy of the model, so that the saved values are right for every one of them."""
@@ -225,7 +229,11 @@ class _WiringMatcher:
         misfits = []
         for mine, theirs in groups:
             for name in filter(matching.is_open, mine):
-                free = [other for other in (candidates[name] if candidates else theirs) if other not in matching.taken]
+                free = [
+                    other
+                    for other in (candidates[name] if candidates and len(self._mine.wiring.uses[name]) < 3 else theirs)
+                    if other not in matching.taken
+                ]
                 variable = matching.model.variables[name]
                 if fitting := tuple(other for other in free if can_hold(variable, matching.saved.variables[other])):
                     matching.doubts[name] = fitting
