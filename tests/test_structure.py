@@ -4,12 +4,15 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import tfinspect
 from tests.data import corpus_with
 from tests.generator.graphs import Built
 from tests.generator.specs import Spec, draw_pair
 from tests.graphs import export, inputs, layer, net, v1, variable
+from tfinspect.formats.records import framed
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -151,3 +154,10 @@ def test_keras_file():
     structure = tfinspect.graph("model.keras")
     assert structure.parameters == 43
     assert [each.kind for each in structure.findings] == ["stacked_linear", "softmax_twice", "fixed_dropout"]
+
+
+def test_a_logged_graph_may_have_ops_that_are_not_tensorflows(tmp_path):
+    logged = GraphDef(node=[{"name": "x", "op": "IO Node"}, {"name": "y", "op": "aten::relu", "input": ["x", "w"]}])
+    path = tmp_path / "events.out.tfevents.1.host"
+    path.write_bytes(framed(Event(wall_time=1, graph_def=logged.SerializeToString()).SerializeToString()))
+    assert tfinspect.graph(path).op_counts == {"IO Node": 1, "aten::relu": 1}

@@ -238,9 +238,12 @@ def _measure(first: Iterator[Array], second: Iterator[Array]) -> _Distance:
     scratch = np.zeros(0)
     with np.errstate(all="ignore"):
         for old, new in _side_by_side(first, second):
-            identical = identical and (bool((old == new).all()) or bytes_of(old) == bytes_of(new))
+            identical = identical and (
+                bool((old == new).all()) or (old.dtype == new.dtype and bytes_of(old) == bytes_of(new))
+            )
             old, new = _subtractable(old), _subtractable(new)
-            before = math.hypot(before, norm(computable(old)))
+            size = norm(computable(old))
+            before = math.hypot(before, size if math.isfinite(size) else norm(computable(old[np.isfinite(old)])))
             if not identical:
                 if len(scratch) != len(old):
                     scratch = np.empty(len(old), np.result_type(old, new))

@@ -103,6 +103,8 @@ class RunReader:
             pieces = self._columns.pop(tag, [])
             if points := self._points.pop(tag, None):
                 pieces.append(tuple(map(np.array, zip(*points, strict=True))))
+            if not plugin and self._result.gaps and sum(len(piece[0]) for piece in pieces) == self._counts[tag]:
+                plugin = "scalars"  # only a tag's first value names its plugin, and that record may be the damaged one
             if plugin != "scalars" or not pieces:
                 self._result.others[tag] = (plugin or "tensors", self._counts[tag])
                 continue

@@ -105,9 +105,20 @@ def graphs_in_events(path: str, records_to_try: int | None = None) -> Iterator[G
             elif event.graph_def:
                 if pending:
                     yield pending
-                pending = GraphFile(path, _as_meta(GraphDef.FromString(event.graph_def)))
+                pending = GraphFile(path, _logged_graph(event.graph_def))
     if pending:
         yield pending
+
+
+def _logged_graph(data: bytes) -> Message:
+    """PyTorch logs graphs too. Their ops are not TensorFlow's, and take inputs that the graph leaves out."""
+    meta = MetaGraphDef(graph_def=GraphDef.FromString(data))
+    nodes = meta.graph_def.node
+    if any("::" in node.op for node in nodes):
+        names = {node.name for node in nodes}
+        for node in nodes:
+            node.input[:] = [name for name in node.input if name in names]
+    return meta
 
 
 def _parse_text(path: str, data: bytes) -> Message | None:

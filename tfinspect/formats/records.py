@@ -58,17 +58,24 @@ class RecordFile:
         """The payload here if it is intact, and the offset to go on from."""
         self.file.seek(offset)
         length = payload_length(self.file.read(HEADER_BYTES))
-        if offset + (HEADER_BYTES if length is None else FRAME_BYTES + length) > self.size:
+        if offset + HEADER_BYTES > self.size:
             return None, self.size
         if length is None:
             following = self._next_header(offset + 1)
             self.gaps.append(Gap(self.path, offset, following - offset, stops_tensorboard=True))
             return None, following
-        payload = self.file.read(length)
-        intact = self.file.read(CHECKSUM_BYTES) == crc.stored(crc.extend(payload, 0))
-        if not intact:
+        end = offset + FRAME_BYTES + length
+        if end <= self.size:
+            payload = self.file.read(length)
+            if self.file.read(CHECKSUM_BYTES) == crc.stored(crc.extend(payload, 0)):
+                return payload, end
+        following = self._next_header(offset + HEADER_BYTES)
+        if following < min(end, self.size):  # a write failed midway, and later records were appended
+            self.gaps.append(Gap(self.path, offset, following - offset, stops_tensorboard=True))
+            return None, following
+        if end <= self.size:
             self.spoiled(offset, length)
-        return payload if intact else None, offset + FRAME_BYTES + length
+        return None, min(end, self.size)
 
     def spoiled(self, offset: int, length: int) -> None:
         self.gaps.append(Gap(self.path, offset, FRAME_BYTES + length, stops_tensorboard=False))

@@ -123,7 +123,8 @@ def graph_diff_page(diff: GraphDiff, page: Page) -> None:
     for title, items in sections.items():
         page.paragraph(some(items, len(items) if page.everything else 8), lead=(f"{title:<11}", "bold"))
     page.paragraph(
-        "They have the same weights in the same places, and the same forward ops." * (not any(sections.values())),
+        "Their weights pair up, and they have as many of each forward op. Settings and constants are not compared."
+        * (not any(sections.values())),
         "green",
     )
 
