@@ -131,7 +131,7 @@ def test_each_view_on_the_demo(demo_board):
 def test_stock_tabs_show_the_scenarios(demo_board, tab, card):
     with opened(f"{demo_board}#{tab}") as page:
         if tab == "histograms":  # its groups start out closed
-            page.get_by_role("textbox", name="Filter tags").fill("hidden")
+            page.get_by_role("textbox", name="Filter tags").fill("gates")
         expect(page.locator(card).first).to_be_attached()
 
 

@@ -49,9 +49,7 @@ def ls(path: PathLike, *, match: str | Sequence[str] = (), saved_graph: PathLike
         path=store.path,
         format=store.format,
         graph=model.origin if model.wiring else None,
-        parameters=sum(
-            math.prod(entry.shape) for entry in entries if entry.role == Role.WEIGHT and entry.dtype != "string"
-        ),
+        parameters=sum(math.prod(each.shape or ()) for each in model.variables.values() if each.is_parameter),
         bytes=sum(entry.bytes for entry in entries),
         roles=dict(Counter(entry.role.value for entry in entries)),
         tensors=tuple(entries),

@@ -11,7 +11,7 @@ from tfinspect.analysis import mistakes
 from tfinspect.core import dtypes
 from tfinspect.core.errors import InputError, UsageError
 from tfinspect.core.findings import Problem
-from tfinspect.core.model import Model, Role, Variable
+from tfinspect.core.model import Model, Variable
 from tfinspect.core.names import not_found, select
 from tfinspect.core.tensors import Shape
 from tfinspect.dataflow import ops
@@ -180,7 +180,7 @@ def _weights(model: Model) -> dict[str, int]:
     return {
         name: math.prod(max(length, 0) for length in each.shape or ())
         for name, each in model.variables.items()
-        if each.role == Role.WEIGHT and each.dtype != "string"
+        if each.is_parameter
     }
 
 

@@ -77,6 +77,11 @@ class Variable(NamedTuple):
     derivation: Derivation | None = None
 
     @property
+    def is_parameter(self) -> bool:
+        """A weight that is neither text nor a setting of the optimizer, such as its learning rate."""
+        return self.role == Role.WEIGHT and self.dtype != "string" and (self.trainable or self.usage is None)
+
+    @property
     def is_recurrent(self) -> bool:
         return self.layout.startswith("recurrent")
 
