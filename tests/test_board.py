@@ -130,8 +130,9 @@ def test_each_view_on_the_demo(demo_board):
 )
 def test_stock_tabs_show_the_scenarios(demo_board, tab, card):
     with opened(f"{demo_board}#{tab}") as page:
-        if tab == "histograms":  # its groups start out closed
-            page.get_by_role("textbox", name="Filter tags").fill("gates")
+        if tab == "histograms":  # TensorBoard starts with no run selected if there are many
+            expect(page.get_by_role("button", name="gates", exact=True)).to_be_visible()
+            page.get_by_role("button", name="Toggle All Runs").click()
         expect(page.locator(card).first).to_be_attached()
 
 
