@@ -162,14 +162,9 @@ def test_export_of_types_that_the_format_lacks():
     assert not tfinspect.export("c", "c.safetensors").widened
 
 
-def test_diff_compares_values_and_measures_beside_infinities(tmp_path):
-    for name, values in (
-        ("a", [np.float32([1]), np.float32([-np.inf, 1])]),
-        ("b", [np.float32([1]).view(np.int32), np.float32([-np.inf, 5])]),
-    ):
-        tf.raw_ops.SaveV2(
-            prefix=str(tmp_path / name), tensor_names=["bits", "mask"], shape_and_slices=["", ""], tensors=values
-        )
-    changes = {each.name: each for each in tfinspect.diff(tmp_path / "a", tmp_path / "b").tensors}
+def test_diff_compares_values_and_measures_beside_infinities():
+    save_tensors("a", {"bits": np.float32([1]), "mask": np.float32([-np.inf, 1])})
+    save_tensors("b", {"bits": np.float32([1]).view(np.int32), "mask": np.float32([-np.inf, 5])})
+    changes = {each.name: each for each in tfinspect.diff("a", "b").tensors}
     assert changes["bits"].status == "changed"
     assert changes["mask"].relative == 4

@@ -1,6 +1,5 @@
 """The plugin that TensorBoard loads. The rest is imported with the first request, to keep its start quick."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
@@ -21,7 +20,7 @@ class InspectorPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
     plugin_name = "tfinspect"
 
     def __init__(self, context: Any) -> None:
-        self._logdir = os.path.expanduser(context.logdir or "")
+        self._logdir = storage.as_path(context.logdir or "")
 
     def frontend_metadata(self) -> Any:
         return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="tfinspect")

@@ -64,11 +64,7 @@ class Wiring:
 
     @cached_property
     def consumers(self) -> list[list[int]]:
-        consumers: list[list[int]] = [[] for _ in self.steps]
-        for index, sources in enumerate(self.producers):
-            for source in sources:
-                consumers[source].append(index)
-        return consumers
+        return consumers_of(self.producers)
 
     @cached_property
     def weighted(self) -> list[int]:
@@ -192,6 +188,15 @@ def _absorb(layer: Step, op: Step) -> bool:
     layer.names += op.names
     layer.detail = hash((layer.detail, op.detail))
     return True
+
+
+def consumers_of(producers: Sequence[Sequence[int]]) -> list[list[int]]:
+    """For each node, the nodes that it feeds."""
+    consumers: list[list[int]] = [[] for _ in producers]
+    for node, sources in enumerate(producers):
+        for source in sources:
+            consumers[source].append(node)
+    return consumers
 
 
 def reachable(start: Iterable[int], neighbours: Sequence[Sequence[int]], hops: int | None = None) -> set[int]:

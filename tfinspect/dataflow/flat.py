@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from tfinspect.core.errors import FormatError
-from tfinspect.core.wiring import reachable
+from tfinspect.core.wiring import consumers_of, reachable
 from tfinspect.dataflow import ops
 from tfinspect.formats.protos import Message
 
@@ -59,11 +59,7 @@ class FlatGraph:
 
     @cached_property
     def consumers(self) -> list[list[int]]:
-        consumers: list[list[int]] = [[] for _ in self.ops]
-        for node, sources in enumerate(self.inputs):
-            for source in sources:
-                consumers[source].append(node)
-        return consumers
+        return consumers_of(self.inputs)
 
     def upstream(self, start: Iterable[int]) -> set[int]:
         return reachable(start, self.inputs)

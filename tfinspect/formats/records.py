@@ -61,7 +61,7 @@ class RecordFile:
         if offset + HEADER_BYTES > self.size:
             return None, self.size
         if length is None:
-            following = self._next_header(offset + 1)
+            following = self._next_header(offset + 1, self.size)
             self.gaps.append(Gap(self.path, offset, following - offset, stops_tensorboard=True))
             return None, following
         end = offset + FRAME_BYTES + length
@@ -69,26 +69,27 @@ class RecordFile:
             payload = self.file.read(length)
             if self.file.read(CHECKSUM_BYTES) == crc.stored(crc.extend(payload, 0)):
                 return payload, end
-        following = self._next_header(offset + HEADER_BYTES)
-        if following < min(end, self.size):  # a write failed midway, and later records were appended
+        stop = min(end, self.size)
+        following = self._next_header(offset + HEADER_BYTES, stop)
+        if following < stop:  # a write failed midway, and later records were appended
             self.gaps.append(Gap(self.path, offset, following - offset, stops_tensorboard=True))
             return None, following
         if end <= self.size:
             self.spoiled(offset, length)
-        return None, min(end, self.size)
+        return None, stop
 
     def spoiled(self, offset: int, length: int) -> None:
         self.gaps.append(Gap(self.path, offset, FRAME_BYTES + length, stops_tensorboard=False))
 
-    def _next_header(self, offset: int) -> int:
-        while offset < self.size:
+    def _next_header(self, offset: int, stop: int) -> int:
+        while offset < stop:
             self.file.seek(offset)
-            block = self.file.read(CHUNK_BYTES + HEADER_BYTES)
+            block = self.file.read(min(CHUNK_BYTES, stop - offset) + HEADER_BYTES)
             for found in _MAYBE_HEADER.finditer(block) if block.strip(b"\0") else ():
                 if payload_length(block[found.start() : found.start() + HEADER_BYTES]) is not None:
                     return offset + found.start()
             offset += CHUNK_BYTES
-        return self.size
+        return stop
 
 
 def intact_records(path: str) -> Iterator[bytes]:

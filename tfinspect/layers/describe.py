@@ -88,7 +88,7 @@ def _layout(unit: Unit, weight: Weight) -> str:
 def _listed(units: Sequence[Unit]) -> Iterator[Listed]:
     for unit in units:
         positions = [number for number, hop in enumerate(unit.hops) if not hop.attribute]
-        if positions and not unit.by_attribute:
+        if positions:
             outer, last = unit.hops[: positions[-1]], unit.hops[-1]
             inner = unit.hops[positions[-1] + 1 :]
             yield Listed(

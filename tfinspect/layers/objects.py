@@ -31,12 +31,10 @@ _OPTIMIZER_MARKS = frozenset({"_iterations", "iter"})
 
 
 class Objects:
-    """`weights` has each variable by its node. `classify` gives a live object's class and a hash of its settings."""
+    """`weights` has each variable by its node. `settings_of` hashes a live object's class and settings."""
 
-    def __init__(
-        self, origin: str, graph: ObjectGraph, classify: Callable[[Any], tuple[str, int]] | None = None
-    ) -> None:
-        self.graph, self._classify = graph, classify
+    def __init__(self, origin: str, graph: ObjectGraph, settings_of: Callable[[Any], int] | None = None) -> None:
+        self.graph, self._settings_of = graph, settings_of
         self.weights = {
             number: Weight("", node.shape, node.dtype, node.key, node.trainable, node.live)
             for number, node in enumerate(graph.nodes)
@@ -50,6 +48,7 @@ class Objects:
         listed = [self._listed_state(number) for number in self._optimizers]
         self.model: Model = describe(origin, Parts(self._units(), [each for each in listed if each.state]))
         self._add_the_rest()
+        self.names = {number: weight.name for number, weight in self.weights.items() if weight.name}
 
     def _is_optimizer(self, number: int) -> bool:
         node = self.graph.nodes[number]
@@ -108,7 +107,9 @@ class Objects:
             hops = [_hop(edge) for edge, _ in route if edge not in _KERAS_PLUMBING]
             full_name = self.graph.nodes[numbers[0]].full_name
             weights = [self.weights[number] for number in numbers]
-            settings = self._classify(self.graph.nodes[route[-1][1] if route else 0].live)[1] if self._classify else 0
+            settings = (
+                self._settings_of(self.graph.nodes[route[-1][1] if route else 0].live) if self._settings_of else 0
+            )
             units.append(Unit(_named(hops, full_name, weights[0].part), weights, settings))
         return units
 

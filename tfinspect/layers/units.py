@@ -53,7 +53,6 @@ class Unit:
     hops: tuple[Hop, ...]
     weights: list[Weight]
     settings: int = 0  # a hash of its configuration, if known
-    by_attribute: bool = False  # a subclassed model holds it, so its position is only its order of creation
 
     def __post_init__(self) -> None:
         # The two Keras generations name and nest a layer's inner workings differently.

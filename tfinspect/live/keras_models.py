@@ -14,7 +14,7 @@ from tfinspect.core.tensors import Array
 from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.layers.keras_model import Group, KerasModel
 from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight, snake_case
-from tfinspect.live.variables import assign_all, classify, dtype_of, is_variable, shape_of, value_of
+from tfinspect.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
 from tfinspect.restoring.repair import Repair
 from tfinspect.restoring.targets.keras import KerasTarget
 from tfinspect.restoring.targets.objects import ObjectTarget
@@ -64,7 +64,7 @@ class _Reader:
         self._seen: set[int] = set()
 
     def read(self, model: Any, origin: str) -> KerasModel:
-        parts = Parts(list(self._units(model, (), by_attribute=False)))
+        parts = Parts(list(self._units(model, ())))
         if (optimizer := getattr(model, "optimizer", None)) is not None and (state := self._state(optimizer)):
             trained = [
                 self._weight(each)
@@ -101,15 +101,15 @@ class _Reader:
         variables = optimizer.variables
         return list(map(self._weight, variables if isinstance(variables, list) else variables()))
 
-    def _units(self, layer: Any, hops: tuple[Hop, ...], by_attribute: bool) -> Iterator[Unit]:
+    def _units(self, layer: Any, hops: tuple[Hop, ...]) -> Iterator[Unit]:
         if id(layer) in self._seen or isinstance(layer, self._keras.metrics.Metric):
             return
         self._seen.add(id(layer))
         known = set(self._weights)
         if weights := [each for each in dict.fromkeys(self._own(layer)) if id(each.live) not in known]:
-            yield Unit(hops, weights, classify(layer)[1], by_attribute)
+            yield Unit(hops, weights, settings_of(layer))
         for route, child in self._children(layer):
-            yield from self._units(child, (*hops, *route), by_attribute)
+            yield from self._units(child, (*hops, *route))
 
     def _children(self, layer: Any) -> Iterator[tuple[tuple[Hop, ...], Any]]:
         if not (

@@ -1,5 +1,6 @@
 """Live graphs and sessions."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ class SessionTarget(SaverTarget):
             )
         super().__init__(Graph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString()))))
 
+    @cached_property
+    def _variables(self) -> dict[str, Any]:
+        return {each.op.name: each for each in self._live.get_collection("variables")}
+
     def _open_session(self) -> Any:
         session = self._session or self._tf.compat.v1.get_default_session()
         if session is None or session.graph is not self._live:
@@ -37,11 +42,10 @@ class SessionTarget(SaverTarget):
 
     def present_value(self, variable: Variable) -> "Array | None":
         session = self._open_session()
-        live = {each.op.name: each for each in self._live.get_collection("variables")}
         try:
             values = [
                 np.asarray(value, to_numpy(variable.dtype))
-                for value in session.run([live[name] for name, _ in variable.pieces])
+                for value in session.run([self._variables[name] for name, _ in variable.pieces])
             ]
         except (KeyError, self._tf.errors.OpError):
             return None

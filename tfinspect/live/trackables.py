@@ -11,7 +11,7 @@ from tfinspect.core.tensors import Array
 from tfinspect.formats.object_graph import Node, ObjectGraph, Slot
 from tfinspect.layers.objects import Objects
 from tfinspect.live.imports import tensorflow
-from tfinspect.live.variables import assign_all, classify, dtype_of, is_variable, shape_of, value_of
+from tfinspect.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
 from tfinspect.restoring.repair import Repair
 from tfinspect.restoring.targets.objects import ObjectTarget
 
@@ -19,10 +19,9 @@ from tfinspect.restoring.targets.objects import ObjectTarget
 class LiveObjects(ObjectTarget):
     def __init__(self, root: Any, origin: str) -> None:
         self._root = root
-        objects = Objects(origin, live_object_graph(root), classify)
+        objects = Objects(origin, live_object_graph(root), settings_of)
         self._live = {weight.name: weight.live for weight in objects.weights.values() if weight.name}
-        names = {number: weight.name for number, weight in objects.weights.items() if weight.name}
-        super().__init__(objects.model, objects.graph, names, self.current)
+        super().__init__(objects.model, objects.graph, objects.names, self.current)
         keras_3_layer = getattr(getattr(sys.modules.get("keras"), "layers", None), "Layer", ())
         self.defers = not any(isinstance(node.live, keras_3_layer) for node in objects.graph.nodes)
 

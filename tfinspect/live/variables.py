@@ -9,7 +9,6 @@ import numpy as np
 from tfinspect.core import dtypes
 from tfinspect.core.tensors import Array, Shape
 from tfinspect.layers.config import settings_digest
-from tfinspect.layers.units import snake_case
 from tfinspect.restoring.repair import Repair
 
 _PLAIN = (str, int, float, bool)
@@ -34,8 +33,8 @@ def value_of(variable: Any) -> Array:
     return np.asarray(variable.numpy(), dtypes.to_numpy(dtype_of(variable)))
 
 
-def classify(thing: object) -> tuple[str, int]:
-    """An object's class in snake case, and a hash of its plain settings, such as its activation."""
+def settings_of(thing: object) -> int:
+    """A hash of an object's class and its plain settings, such as its activation."""
     attributes = getattr(thing, "__dict__", {})
     settings = {
         name: value
@@ -45,7 +44,7 @@ def classify(thing: object) -> tuple[str, int]:
         or hasattr(value, "__name__")
         or (type(value) is tuple and all(isinstance(each, _PLAIN) for each in value))
     }
-    return snake_case(type(thing).__name__), hash((type(thing).__name__, settings_digest(settings)))
+    return hash((type(thing).__name__, settings_digest(settings)))
 
 
 def assign_all(variables: Mapping[str, Any], repair: Repair) -> None:

@@ -146,9 +146,10 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
         return None
     score = _scores(rows.items, columns.items)
     links = _links(rows, columns, score)
+    if all(link.exact for link in links):
+        return links
     # Where a layer only nearly fits, it may be another layer, and then its neighbours may be others too.
-    exact = _scores(rows.items, columns.items, exact_only=True) if any(not link.exact for link in links) else score
-    rivals = _links(rows, columns, exact) if exact is not score else []
+    rivals = _links(rows, columns, _scores(rows.items, columns.items, exact_only=True))
     known = {link[:2] for link in links}
     return links + [link._replace(optional=True) for link in rivals if link[:2] not in known]
 

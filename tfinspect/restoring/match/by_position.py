@@ -117,9 +117,8 @@ def doubt_unseen_swaps(matching: Matching) -> None:
     for layers in alike.values():
         theirs = [saved_layer[matching.pairs[layer.weights[0][1]]] for layer in layers]
         hidden = [layer for layer in layers if layer is not matching.model.listed[-1]]  # an output stays the output
-        if _creation_order(matching, layers) != _creation_order(matching, theirs) and all(
-            _creation_order(matching, each) for each in (layers, theirs)
-        ):
+        now, before = _creation_order(layers), _creation_order(theirs)
+        if now and before and now != before:
             _doubt(matching, layers)
         elif len({(layer.settings, layer.role) for layer in hidden}) > 1:
             _doubt(matching, hidden)
@@ -138,7 +137,7 @@ def _class_of(layer: Listed) -> str:
     return kind.replace("olution", "").replace("_", "") if comparable else ""
 
 
-def _creation_order(matching: Matching, layers: Sequence[Listed]) -> list[int]:
+def _creation_order(layers: Sequence[Listed]) -> list[int]:
     """The order in which their generated names say that they were made; nothing if they have none."""
     names = [split_counter(layer.name) for layer in layers]
     if len({base for base, _ in names}) > 1 or len(set(names)) < len(names):

@@ -85,7 +85,6 @@ def _exported_target(file: GraphFile) -> Target:
             raise InputError(f"{prefix} has no values for {name}. Export the model again.")
         return store()[key or ""]
 
-    names = {number: weight.name for number, weight in objects.weights.items() if weight.name}
-    target = ObjectTarget(with_exported_wiring(objects.model, file), objects.graph, names, current)
+    target = ObjectTarget(with_exported_wiring(objects.model, file), objects.graph, objects.names, current)
     target.files = (file.path, f"{prefix}.index")
     return target
