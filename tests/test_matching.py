@@ -240,3 +240,19 @@ def test_heads_follow_their_named_labels_and_none_is_paired_by_elimination(label
         tf.add_n([tf.reduce_mean(tf.square(layer(4, 2)(x) - inputs(2, f"y_{name}"))) for name in names])
 
     assert statuses(check(lambda: build("ab"), lambda: build(labels))) == expected
+
+
+def test_a_block_added_and_another_removed_is_not_taken_for_two_changed_blocks():
+    def residual(*projected):
+        def build():
+            x = layer(4, 4)(inputs())
+            for has_projection in projected:
+                y = layer(4, 4)(tf.tanh(layer(4, 4)(x)))
+                x = tf.nn.relu(y + (layer(4, 4)(x) if has_projection else x))
+            layer(4, 2)(x)
+
+        return build
+
+    report = check(residual(False, True, False, False), residual(False, False, True, False))
+    assert set(statuses(report)[6:-2]) == {"ambiguous"}
+    assert "ambiguous" not in statuses(check(residual(False, True, False), residual(False, True, True)))[:12]

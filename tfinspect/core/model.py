@@ -1,7 +1,7 @@
 """The description that both sides of a restore are reduced to, whatever their format."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -162,3 +162,4 @@ class Saved:
     notes: tuple[str, ...] = ()
     named_graph: str | None = None  # if the user said which graph that is
     objects: "ObjectGraph | None" = None  # if it is a TF2 checkpoint
+    copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # keys that only repeat others

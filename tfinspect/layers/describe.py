@@ -86,19 +86,21 @@ def _layout(unit: Unit, weight: Weight) -> str:
 
 
 def _listed(units: Sequence[Unit]) -> Iterator[Listed]:
+    by_hops = defaultdict(list)  # a wrapper and the layer in it are one, since formats divide them differently
     for unit in units:
-        positions = [number for number, hop in enumerate(unit.hops) if not hop.attribute]
+        by_hops[unit.hops].append(unit)
+    for hops, parts in by_hops.items():
+        positions = [number for number, hop in enumerate(hops) if not hop.attribute]
         if positions:
-            outer, last = unit.hops[: positions[-1]], unit.hops[-1]
-            inner = unit.hops[positions[-1] + 1 :]
+            outer, inner, last = hops[: positions[-1]], hops[positions[-1] + 1 :], hops[-1]
             yield Listed(
                 name=last.name,
                 kind=last.kind,
                 holder="/".join(hop.attribute for hop in outer if hop.attribute),
                 nesting=tuple(hop.kind for hop in outer if not hop.attribute),
                 role="/".join(hop.name if hop.named_by_user else hop.attribute for hop in inner),
-                weights=tuple((weight.part, weight.name) for weight in unit.weights),
-                settings=unit.settings,
+                weights=tuple((weight.part, weight.name) for unit in parts for weight in unit.weights),
+                settings=sum(unit.settings for unit in parts),
             )
 
 

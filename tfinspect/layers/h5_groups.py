@@ -55,9 +55,8 @@ def read_grouped_model(store: Hdf5Store) -> KerasModel:
     parts = Parts(in_order=bool(configured))
     groups = {path: Group(name, []) for path, name in names.items()}
     stored = stored_groups(store)
-    for path in sorted(
-        stored, key=lambda path: [position.get(each, len(position)) for each in _prefixes(path) if each in position]
-    ):
+    by_path = sorted(stored, key=natural_order)  # an object before those in it, as in a live model
+    for path in sorted(by_path, key=lambda path: [position[each] for each in _prefixes(path) if each in position]):
         weights = [Weight(part, *store.infos[key][:2], key) for part, key in stored[path].items()]
         name = names.get(path, "")
         is_optimizer = "optimizer" in path and weights[0].shape == () and weights[0].dtype.startswith("int")

@@ -1,7 +1,7 @@
 """Describe the object graph of a `tf.train.Checkpoint` or a TF2 SavedModel as a model."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -102,6 +102,8 @@ class Objects:
             alone = _POSITION.fullmatch(edge)  # a variable in a list is a unit by itself
             self.weights[number].part = "" if alone else edge.lstrip("_")
             grouped.setdefault(tuple(home if alone else outer), []).append(number)
+        # Inner layers that are built by hand add no scope, so that several have the names of the layer around them.
+        spelled = Counter((route[:-1], self.graph.nodes[numbers[0]].full_name) for route, numbers in grouped.items())
         units = []
         for route, numbers in sorted(grouped.items(), key=lambda item: [natural_order(edge) for edge, _ in item[0]]):
             hops = [_hop(edge) for edge, _ in route if edge not in _KERAS_PLUMBING]
@@ -110,7 +112,8 @@ class Objects:
             settings = (
                 self._settings_of(self.graph.nodes[route[-1][1] if route else 0].live) if self._settings_of else 0
             )
-            units.append(Unit(_named(hops, full_name, weights[0].part), weights, settings))
+            inner = [hops.pop()] if hops and hops[-1].attribute and spelled[route[:-1], full_name] > 1 else []
+            units.append(Unit((*_named(hops, full_name, weights[0].part), *inner), weights, settings))
         return units
 
     def _listed_state(self, number: int) -> Optimizer:

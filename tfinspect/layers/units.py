@@ -56,7 +56,9 @@ class Unit:
 
     def __post_init__(self) -> None:
         # The two Keras generations name and nest a layer's inner workings differently.
-        hops = [hop for hop in self.hops if hop.attribute != "cell" and not _CELL.fullmatch(hop.name)] or self.hops
+        stacked = any(hop.attribute == "cells" or hop.name.startswith("stacked_rnn_cells") for hop in self.hops)
+        cells = [hop for hop in self.hops if hop.attribute == "cell" or (_CELL.fullmatch(hop.name) and not stacked)]
+        hops = [hop for hop in self.hops if hop not in cells] or self.hops
         self.hops = tuple(_plain(hop) for hop in hops if hop.attribute != "layer" or hop is hops[0])
         parts = {weight.part for weight in self.weights}
         for weight in self.weights:

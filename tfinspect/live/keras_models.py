@@ -62,6 +62,7 @@ class _Reader:
         self._generation = int(library.__version__.partition(".")[0])
         self._weights: dict[int, Weight] = {}
         self._seen: set[int] = set()
+        self._owned: set[Weight] = set()
 
     def read(self, model: Any, origin: str) -> KerasModel:
         parts = Parts(list(self._units(model, ())))
@@ -105,11 +106,11 @@ class _Reader:
         if id(layer) in self._seen or isinstance(layer, self._keras.metrics.Metric):
             return
         self._seen.add(id(layer))
-        known = set(self._weights)
-        if weights := [each for each in dict.fromkeys(self._own(layer)) if id(each.live) not in known]:
+        inner = [unit for route, child in self._children(layer) for unit in self._units(child, (*hops, *route))]
+        if weights := [each for each in dict.fromkeys(self._own(layer)) if each not in self._owned]:
+            self._owned.update(weights)  # after the inner layers, since a wrapper may only borrow from them
             yield Unit(hops, weights, settings_of(layer))
-        for route, child in self._children(layer):
-            yield from self._units(child, (*hops, *route))
+        yield from inner
 
     def _children(self, layer: Any) -> Iterator[tuple[tuple[Hop, ...], Any]]:
         if not (

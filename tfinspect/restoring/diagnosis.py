@@ -21,6 +21,7 @@ MAX_CANDIDATES = 100
 class Diagnosis:
     def __init__(self, saved: Saved, target: Target, hints: Hints, averages: bool, verify: bool) -> None:
         self.prediction = target.predict(saved)
+        saved = target.without_copies(saved)
         self.model = join_named_parts(target.model, saved.model)
         if any(each.aliases for each in self.model.variables.values()):
             self.model, saved = (
@@ -57,6 +58,8 @@ class Diagnosis:
         counterpart = self.sources.get(variable.name) or saved.get(matching.reshaped.get(variable.name, ""))
         loads = self.prediction.loads.get(name)
         source = _key(counterpart) if counterpart and variable.name in self.sources else None
+        if source in self.saved.copies.get(loads or "", ()):
+            loads = source
         doubts = matching.doubts.get(variable.name, ())
         candidates = [_key(self._source(variable.name, other)) for other in doubts[:MAX_CANDIDATES]]
         if loads and loads not in candidates and self._saved_names.get(loads) in doubts[MAX_CANDIDATES:]:

@@ -40,7 +40,8 @@ class Link(NamedTuple):
     theirs: int
     optional: bool  # leaving mine unmatched aligns about as well
     finishes: tuple[Hashable, Hashable]  # the activation and stride of each
-    exact: bool  # they are alike in every way
+    blocks: tuple[Hashable, Hashable]  # the innermost block around each
+    exact: bool  # they are alike in every other way
 
 
 class _Item(NamedTuple):
@@ -146,10 +147,13 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
         return None
     score = _scores(rows.items, columns.items)
     links = _links(rows, columns, score)
-    if all(link.exact for link in links):
+    # Two changed blocks may as well be one that was added and one that was removed.
+    whole_blocks = len({link.blocks for link in links if link.blocks[0] != link.blocks[1]}) > 1
+    if all(link.exact for link in links) and not whole_blocks:
         return links
     # Where a layer only nearly fits, it may be another layer, and then its neighbours may be others too.
-    rivals = _links(rows, columns, _scores(rows.items, columns.items, exact_only=True))
+    alike = ("character", "inner_block") if whole_blocks else ("character",)
+    rivals = _links(rows, columns, _scores(rows.items, columns.items, alike))
     known = {link[:2] for link in links}
     return links + [link._replace(optional=True) for link in rivals if link[:2] not in known]
 
@@ -169,6 +173,7 @@ def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link]:
             columns.step_of[column],
             skipping[row] >= paired[row, column] - MARGIN,
             (rows.items[row].finish, columns.items[column].finish),
+            (rows.items[row].inner_block, columns.items[column].inner_block),
             rows.items[row].character == columns.items[column].character,
         )
         for row, column in zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
@@ -176,8 +181,11 @@ def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link]:
     ]
 
 
-def _scores(rows: Sequence[_Item], columns: Sequence[_Item], exact_only: bool = False) -> Array:
-    """What pairing each row with each column is worth, worked out once for each distinct pair of items."""
+def _scores(rows: Sequence[_Item], columns: Sequence[_Item], alike: Sequence[str] = ()) -> Array:
+    """What pairing each row with each column is worth, worked out once for each distinct pair of items.
+
+    Layers that differ in a field which must be `alike` are worth nothing.
+    """
     kinds = [list(dict.fromkeys(items)) for items in (rows, columns)]
 
     def mine(field: str) -> Array:
@@ -201,11 +209,11 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item], exact_only: bool = 
     bonus = SAME_BLOCK * (has("inner_block") * (same("inner_block") + same("outer_block").astype(int)))
     penalty = OTHER_STANDING * (~same("idle") + (~same("shared") | ~same("nested")).astype(int))
     layer = np.where(layer > 0, np.maximum(layer + bonus - penalty, RESHAPED - ~same("idle")), 0)
-    if exact_only:
-        layer *= same("character")
+    for field in alike:
+        layer *= same(field)
     layer = same("pin") * np.where(mine("told"), TOLD, np.where(has("pin"), np.maximum(layer, RESHAPED), layer))
     plain = op * (mine("worth") + SAME_OP * (finish & has("finish")))
-    if exact_only:
+    if alike:
         plain *= same("inner_block")
     weighted = np.array([item.shape is not None for item in kinds[1]])
     table = np.where(has("shape"), layer * weighted, plain * ~weighted).astype(np.uint8)

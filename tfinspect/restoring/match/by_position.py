@@ -6,65 +6,11 @@ it did there, so look-alikes that could have changed places unseen remain ambigu
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 
 from tfinspect.core.model import Listed, Model
-from tfinspect.core.names import is_default, scope_and_leaf, split_counter
+from tfinspect.core.names import is_default, split_counter
 from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
 from tfinspect.restoring.match.state import Evidence, Matching
-
-
-def name_numbered_weights(model: Model, saved: Model) -> Model:
-    """Name saved weights that are only numbered as the model names those of the same class, or else the same ranks."""
-    known: dict[Hashable, set[tuple[str, ...]]] = defaultdict(set)
-
-    def clues(side: Model, layer: Listed) -> list[Hashable]:
-        ranks = tuple(len(side.variables[name].shape or ()) for _, name in layer.weights)
-        return [(layer.kind or layer.role, ranks), ranks]
-
-    for layer in model.listed:
-        for clue in clues(model, layer):
-            known[clue].add(tuple(port for port, _ in layer.weights))
-    listed = []
-    for layer in saved.listed:
-        options = next((known[clue] for clue in clues(saved, layer) if clue in known), set())
-        if layer.weights[0][0].isdecimal() and len(options) == 1:
-            layer = layer._replace(weights=tuple(zip(min(options), (name for _, name in layer.weights), strict=True)))
-        listed.append(layer)
-    return replace(saved, listed=tuple(listed), wiring=_with_ports_of(model, saved))
-
-
-def _with_ports_of(model: Model, saved: Model) -> Wiring | None:
-    """The saved wiring, with the weights of custom and composite layers called as the model calls them.
-
-    Formats know an inner layer by its attribute, its name or only its place, but all keep the order of creation.
-    """
-    if model.wiring is None or saved.wiring is None or not (model.listed and saved.listed):
-        return saved.wiring
-
-    def in_order(side: Model, wiring: Wiring) -> dict[int, list[tuple[str, str]]]:
-        position = {name: number for number, name in enumerate(side.variables)}
-        return {
-            index: sorted(wiring.steps[index].weights, key=lambda each: position.get(each[1], 0))
-            for index in wiring.weighted
-        }
-
-    def look(side: Model, step: Step, weights: list[tuple[str, str]]) -> Hashable:
-        return step.op, tuple(len(side.variables[name].shape or ()) for _, name in weights if name in side.variables)
-
-    known: dict[Hashable, set[tuple[str, ...]]] = defaultdict(set)
-    for index, weights in in_order(model, model.wiring).items():
-        known[look(model, model.wiring.steps[index], weights)].add(tuple(port for port, _ in weights))
-    spelled = {frozenset(ports) for options in known.values() for ports in options}
-    steps = list(saved.wiring.steps)
-    for index, weights in in_order(saved, saved.wiring).items():
-        options = known.get(look(saved, steps[index], weights), set())
-        if len(options) == 1 and frozenset(port for port, _ in weights) not in spelled:
-            pairs = list(zip(min(options), weights, strict=True))
-            leaves = [(scope_and_leaf(mine)[1], scope_and_leaf(theirs)[1]) for mine, (theirs, _) in pairs]
-            if all(mine == theirs or mine.isdecimal() or theirs.isdecimal() for mine, theirs in leaves):
-                steps[index] = replace(steps[index], weights=main_first((port, name) for port, (_, name) in pairs))
-    return Wiring(steps)
 
 
 def chains(model: Model, saved: Model) -> tuple[Wiring, Wiring]:

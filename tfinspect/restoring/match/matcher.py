@@ -3,14 +3,15 @@
 from tfinspect.core.model import Model
 from tfinspect.restoring.hints import Hints
 from tfinspect.restoring.match.by_name import Leftovers, match_chosen_names, match_unchanged, settle_by_order
-from tfinspect.restoring.match.by_position import chains, doubt_unseen_swaps, name_numbered_weights
+from tfinspect.restoring.match.by_position import chains, doubt_unseen_swaps
 from tfinspect.restoring.match.by_wiring import match_by_wiring
 from tfinspect.restoring.match.followers import match_followers
+from tfinspect.restoring.match.ports import with_ports_of
 from tfinspect.restoring.match.state import Evidence, Matching
 
 
 def match(model: Model, saved: Model, hints: Hints) -> Matching:
-    saved = name_numbered_weights(model, saved)
+    saved = with_ports_of(model, saved)
     matching = Matching(model, saved)
     matching.declared_new = hints.new_variables(model)
     for mine, theirs in hints.pairs(model, saved, matching.declared_new).items():

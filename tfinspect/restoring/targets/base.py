@@ -52,6 +52,10 @@ class Target(ABC):
     def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
         """Write what the stock loader restores correctly. Returns the path that it takes, and the files."""
 
+    def without_copies(self, saved: Saved) -> Saved:
+        """The checkpoint without the tensors that this model shows to be second copies of one variable."""
+        return saved
+
     def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
         """The causes that are particular to this loader."""
         return iter(())

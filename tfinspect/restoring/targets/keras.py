@@ -18,6 +18,7 @@ from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.targets import keras_loaders
 from tfinspect.restoring.targets.base import Prediction, Target
 from tfinspect.restoring.targets.generations import format_of, layers_of, moved_weights, position_findings
+from tfinspect.restoring.targets.keras_copies import without_copies
 from tfinspect.restoring.targets.objects import ObjectTarget
 
 if TYPE_CHECKING:
@@ -105,6 +106,9 @@ class KerasTarget(Target):
         elif len(objects.bind(saved.objects)) == 1:
             prediction.failures.append(Failure("AssertionError", "nothing but the root object matches"))
         return prediction
+
+    def without_copies(self, saved: Saved) -> Saved:
+        return without_copies(saved, saved.store, self.keras) if isinstance(saved.store, Hdf5Store) else saved
 
     def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
         store, moved = diagnosis.saved.store, moved_weights(diagnosis)
