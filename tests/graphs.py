@@ -63,7 +63,7 @@ def save(build, prefix="old/model.ckpt", **options):
     with session_of(build) as (session, saver):
         session.run(v1.global_variables_initializer())
         fed = [op.outputs[0] for op in session.graph.get_operations() if op.type == "Placeholder"]
-        session.run(v1.get_collection("train_op"), {x: np.ones((2, x.shape[1])) for x in fed})
+        session.run(v1.get_collection("train_op"), {x: np.ones([n or 2 for n in x.shape.as_list()]) for x in fed})
         saver.save(session, prefix, **options)
         return values_in(session)
 

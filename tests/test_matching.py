@@ -256,3 +256,71 @@ def test_a_block_added_and_another_removed_is_not_taken_for_two_changed_blocks()
     report = check(residual(False, True, False, False), residual(False, False, True, False))
     assert set(statuses(report)[6:-2]) == {"ambiguous"}
     assert "ambiguous" not in statuses(check(residual(False, True, False), residual(False, True, True)))[:12]
+
+
+def numbered(*layers):
+    def build():
+        x = inputs()
+        for number, activation in layers:
+            x = getattr(tf.nn, activation)(layer(4, 4, f"fc{number}")(x))
+        layer(4, 2, "head")(x)
+
+    return build
+
+
+def test_chosen_names_that_were_numbered_afresh_are_ambiguous():
+    before = numbered((1, "relu"), (2, "tanh"), (3, "elu"))
+    report = check(before, numbered((1, "relu"), (2, "softsign"), (3, "tanh"), (4, "elu")))
+    assert statuses(report) == ["ok"] * 2 + ["ambiguous"] * 6 + ["ok"] * 2
+    assert report.variables[4].candidates == ("fc3/kernel", "fc2/kernel")
+    assert "numbered afresh" in report.causes[-1].text
+    kept = tfinspect.check("old", export(numbered((1, "relu"), (4, "softsign"), (2, "tanh"), (3, "elu"))))
+    assert statuses(kept) == ["ok"] * 2 + ["new"] * 2 + ["ok"] * 6
+
+
+def test_the_bias_of_a_dilated_convolution_is_no_surer_than_its_kernel():
+    def build(*rates):
+        x = v1.placeholder(tf.float32, [None, 8, 8, 2])
+        branches = [tf.nn.atrous_conv2d(x, variable(3, 3, 2, 2), rate, "SAME") + variable(2) for rate in rates]
+        layer(2, 3)(tf.reduce_mean(tf.add_n(list(map(tf.nn.relu, branches))), [1, 2]))
+
+    found = sources(check(lambda: build(2, 4), lambda: build(4, 8)))
+    assert [found[name] for name in ("Variable", "Variable_2", "Variable_3")] == ["Variable_2", None, None]
+
+
+def test_batch_norm_that_loses_its_training_branch():
+    def build(switched):
+        x, training = inputs(), v1.placeholder(tf.bool, [])
+        for _ in range(2):
+            x = x @ variable(4, 4)
+            gamma, beta, mean, variance = (variable(4) for _ in range(4))
+
+            def normalized(statistics=(mean, variance), x=x, beta=beta, gamma=gamma):
+                return tf.nn.batch_normalization(x, *statistics, beta, gamma, 1e-3)
+
+            x = tf.nn.relu(
+                tf.cond(training, lambda x=x: normalized(tf.nn.moments(x, [0])), normalized)
+                if switched
+                else normalized()
+            )
+        out = layer(4, 2)(x)
+        if switched:
+            v1.train.AdamOptimizer().minimize(tf.reduce_mean(out))
+
+    assert check(lambda: build(True), lambda: build(False)).verdict == "right"
+
+
+def test_one_step_of_a_cell_that_was_unrolled():
+    def build(order, steps):
+        gates = {name: (variable(4, 6), variable(6, 6), variable(6)) for name in order}
+        x, h = inputs(), inputs(6, "h")
+        for _ in range(steps):
+            update, reset = (tf.sigmoid(x @ w + h @ u + b) for w, u, b in (gates["z"], gates["r"]))
+            w, u, b = gates["h"]
+            h = (1 - update) * h + update * tf.tanh(x @ w + (reset * h) @ u + b)
+        layer(6, 3)(h)
+
+    found = sources(check(lambda: build("zrh", 4), lambda: build("rzh", 1)))
+    assert [found[f"Variable_{number}"] for number in range(1, 9)] == [
+        f"Variable_{n}".removesuffix("_0") for n in (4, 5, 0, 1, 2, 6, 7, 8)
+    ]

@@ -43,6 +43,8 @@ class TensorStore(Mapping[str, Array]):
     path: str
     """The spelling that the stock loader takes."""
     format: str
+    is_keras = False
+    """Whether it is one of Keras's HDF5 formats, rather than a TensorFlow checkpoint."""
     files: tuple[str, ...]
     infos: dict[str, TensorInfo]
     notes: tuple[str, ...] = ()

@@ -2,12 +2,13 @@
 
 import struct
 
+from tfinspect.core import dtypes
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.wiring import ACTIVATIONS, reachable
 from tfinspect.dataflow import ops
 from tfinspect.dataflow.flat import FlatGraph
 
-_FLOAT16 = 19  # in the DataType enum
+_FLOAT_CODES = {"float16": "<e", "bfloat16": "<f", "float32": "<f", "float64": "<d"}  # bfloat16 is half a float32
 
 
 def backward_nodes(graph: FlatGraph) -> set[int]:
@@ -35,11 +36,11 @@ def scalar_value(graph: FlatGraph, node: int) -> float | None:
     if value is None or value.tensor.tensor_shape.dim:
         return None
     tensor = value.tensor
-    if tensor.half_val:  # a bfloat16 is the upper half of a float32
-        bits = struct.pack("<H", tensor.half_val[0] & 0xFFFF)
-        return float(
-            struct.unpack("<e", bits)[0] if tensor.dtype == _FLOAT16 else struct.unpack("<f", b"\0\0" + bits)[0]
-        )
+    data = struct.pack("<H", tensor.half_val[0] & 0xFFFF) if tensor.half_val else tensor.tensor_content
+    dtype = dtypes.name_of(tensor.dtype)
+    if dtype in _FLOAT_CODES and len(data) == dtypes.itemsize(dtype):
+        code = _FLOAT_CODES[dtype]
+        return float(struct.unpack(code, data.rjust(struct.calcsize(code), b"\0"))[0])
     return next(iter([*tensor.float_val[:1], *tensor.double_val[:1]]), None)
 
 

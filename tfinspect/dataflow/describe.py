@@ -28,8 +28,6 @@ _MAX_USERS = 100
 class Graph:
     def __init__(self, file: GraphFile) -> None:
         self.path, self.meta = file
-        self.trained: set[str] = set()
-        """The weights that an optimizer updates, once `model` has been worked out."""
         with blaming(self.path):
             self.flat = FlatGraph(self.meta.graph_def)
             restore_op = find_restore_op(self.flat, self.meta.saver_def.restore_op_name)
@@ -45,12 +43,21 @@ class Graph:
     def backward(self) -> set[int]:
         return backward_nodes(self.flat)
 
+    @property
+    def trained(self) -> set[str]:
+        """The weights that an optimizer updates."""
+        return self._roles[1]
+
     @cached_property
-    def model(self) -> Model:
+    def _roles(self) -> tuple[dict[str, Variable], set[str]]:
         requests = {request.variable: request for request in self.requests}
         variables = {name: self._variable(name, node, requests.get(name)) for name, node in self.variable_nodes.items()}
         variables = assign_roles(join_pieces(variables, self._pieces))
-        trained = self.trained = self._read_optimizers(variables)
+        return variables, self._read_optimizers(variables)
+
+    @cached_property
+    def model(self) -> Model:
+        variables = dict(self._roles[0])
         standing = {
             node: self._whole_name(node)
             for node in self.variable_nodes.values()
@@ -64,7 +71,7 @@ class Graph:
                 variables[name] = variables[name]._replace(layout=wiring.kernel_layout(uses[0][0]))
             if variables[name].role == Role.SLOT:  # only named like one
                 variables[name] = variables[name]._replace(role=Role.WEIGHT, owners=(), slot="")
-        return Model(self.path, variables, wiring).trained_in(trained)
+        return Model(self.path, variables, wiring).trained_in(self.trained)
 
     @cached_property
     def initializers(self) -> dict[str, int]:

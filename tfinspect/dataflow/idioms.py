@@ -22,6 +22,8 @@ class Simplified:
         self.inputs = list(graph.inputs)
         self.dropouts: dict[int, int] = {}  # the op that applies each mask, and the op that draws the threshold
         self.norm_operands: dict[int, list[int]] = {}  # x, gamma, beta, moving mean, moving variance
+        for node in graph.nodes_of(frozenset({"OptionalFromValue"})):  # a branch keeps these for its gradient
+            self.inputs[node] = []
         self._rewrite_dropout(backward)
         self._rewrite_batch_norm(backward)
 

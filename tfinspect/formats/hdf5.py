@@ -31,7 +31,7 @@ class _Place(NamedTuple):
 
 
 class Hdf5Store(TensorStore):
-    format = "Keras weights"
+    format, is_keras = "Keras weights", True
 
     def __init__(self, path: str, shards: tuple[str, ...] = (), archive: KerasArchive | None = None) -> None:
         self.path, self.files = path, (path, *shards)

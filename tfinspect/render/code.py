@@ -14,7 +14,7 @@ _LAYER_WORDS = {"MatMul": "dense", "BatchNorm": "norm", "Gather": "embedding", "
 
 
 def repair_code(repair: Repair) -> str:
-    if repair.diagnosis.target.loader != "Saver.restore" or repair.store.format == "Keras weights":
+    if repair.diagnosis.target.loader != "Saver.restore" or repair.store.is_keras:
         raise UsageError(
             "A var_list is for a graph and a TensorFlow checkpoint. Write a file with -o, or call tfinspect.restore."
         )

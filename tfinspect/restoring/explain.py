@@ -243,7 +243,9 @@ class Explainer:
         ]
         if not doubtful:
             return
-        if self._saved.listed and (self._saved.wiring is None or self._model.wiring is None):
+        if self._matching.renumbered:
+            why = "The names that you chose seem to have been numbered afresh. They contradict the wiring for"
+        elif self._saved.listed and (self._saved.wiring is None or self._model.wiring is None):
             why = "Unnamed layers have the same shapes, and their order alone cannot place"
         elif self._saved.wiring is None:
             why = "No graph was saved with the checkpoint, and names and shapes alone cannot place"

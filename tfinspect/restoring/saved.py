@@ -25,7 +25,7 @@ _RECORDS_BEFORE_GRAPH = 100  # a writer logs its graph first
 
 def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | None = None) -> Saved:
     store = open_store(checkpoint)
-    if store.format == "Keras weights" or OBJECT_GRAPH_KEY in store:
+    if store.is_keras or OBJECT_GRAPH_KEY in store:
         return _open_layered(store, saved_graph)
     keys = sorted(store, key=natural_order) if len(store) < _WORTH_SORTING else store
     stored = assign_roles({key: Variable(key, *store.infos[key][:2], key) for key in keys})
@@ -44,7 +44,7 @@ def _open_layered(store: TensorStore, saved_graph: storage.PathLike | None) -> S
     """A Keras file or an object checkpoint. Its wiring may come from another export of the same model."""
     from tfinspect.layers.stored import stored_keras_model, stored_objects, with_exported_wiring
 
-    objects = None if store.format == "Keras weights" else stored_objects(store)
+    objects = None if store.is_keras else stored_objects(store)
     model = objects.model if objects else stored_keras_model(store).model
     named = None if saved_graph is None else storage.as_path(saved_graph)
     if named is not None:

@@ -61,7 +61,7 @@ def closing_activation(side: Side, index: int, blocks: Blocks) -> str:
         step, later = side.steps[index], [user for user in side.wiring.consumers[index] if user > index]
         if step.activation or not later:
             return step.activation
-        index = max(later)
+        index = max(later, key=lambda user: (user in side.core, user))  # a batch's statistics lead nowhere
         following = side.steps[index]
         if _has_kernel(following) or blocks.get(index) != level or (level and len(following.inputs) > 1):
             break

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 
 from tfinspect.core import dtypes
 from tfinspect.core.model import Model, Role, Variable
@@ -13,9 +13,9 @@ from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hol
 _LONGEST_SUFFIX = 12
 
 
-def match_chosen_names(matching: Matching) -> None:
-    """A chosen name that both sides have, with a fitting shape, is the user's word."""
-    mine = _by_unique_spelling(matching.model.variables.values())
+def match_chosen_names(matching: Matching, nameless: Collection[str]) -> None:
+    """A chosen name that both sides have, with a fitting shape, is the user's word. The `nameless` are left open."""
+    mine = _by_unique_spelling(each for each in matching.model.variables.values() if each.name not in nameless)
     theirs = _by_unique_spelling(each for each in matching.saved.variables.values() if each.role != Role.AVERAGE)
     misfits = {
         scope_and_leaf(name)[0]

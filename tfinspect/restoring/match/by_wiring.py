@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import says_something
-from tfinspect.core.wiring import Wiring
+from tfinspect.core.wiring import BIAS, KERNEL, Wiring
 from tfinspect.restoring.match.partition import Partition
 from tfinspect.restoring.match.sides import Side, Union, mark_landmarks
 from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _MAX_ROUNDS = 8
 _MAX_BRANCHES = 64
+_FEWEST_GATE_WEIGHTS = 6
 
 Candidates = Mapping[str, Sequence[str]]
 
@@ -41,6 +42,7 @@ class _WiringMatcher:
         self._maybe_new = self._left_over = self._pair_branches_by_traits()
         if (places := self._isomorphic_groups()) is not None:
             self._record_doubts(self._settle(places, None), None)
+            self._doubt_detached_biases()
             return True
         for _ in range(_MAX_ROUNDS):  # each sure match narrows what the others can be
             known = len(self._matching.evidence)
@@ -53,6 +55,7 @@ class _WiringMatcher:
             if len(self._matching.evidence) == known or not self._has_work():
                 break
         self._record_doubts(groups, candidates)
+        self._doubt_detached_biases()
         return True
 
     def _has_work(self) -> bool:
@@ -155,12 +158,8 @@ class _WiringMatcher:
         """
         matching = self._matching
         left_over: set[str] = set()
-        mine = self._mine.by_look(
-            each.name for each in matching.open_variables() if each.name in self._mine.wiring.uses and not each.idle
-        )
-        theirs = self._theirs.by_look(
-            each.name for each in matching.free_variables() if each.name in self._theirs.wiring.uses and not each.idle
-        )
+        mine = self._mine.by_look(_used(self._mine, matching.open_variables()))
+        theirs = self._theirs.by_look(_used(self._theirs, matching.free_variables()))
         for look in (
             look for look in mine if look in theirs and 2 < len(mine[look]) + len(theirs[look]) <= _MAX_BRANCHES
         ):
@@ -190,13 +189,11 @@ class _WiringMatcher:
     def _pair_gates(self) -> None:
         """A cell that is unrolled to another length aligns in many ways, but its weights still lie side by side."""
         sides = (self._mine, self._matching.open_variables()), (self._theirs, self._matching.free_variables())
-        mine, theirs = (
-            side.by_look(
-                each.name for each in variables if len(side.wiring.uses.get(each.name, ())) > 2 and not each.idle
-            )
-            for side, variables in sides
-        )
-        if mine and mine.keys() == theirs.keys() and all(len(mine[look]) == len(theirs[look]) for look in mine):
+        # A cell that is in a loop on one side, or is taken for one step, shows only on the other.
+        is_cell = any(len(_repeated(side, side.variables.values())) >= _FEWEST_GATE_WEIGHTS for side, _ in sides)
+        mine, theirs = (side.by_look(_repeated(side, each) or _used(side, each) * is_cell) for side, each in sides)
+        unrolled = any(_repeated(side, variables) for side, variables in sides)
+        if unrolled and mine.keys() == theirs.keys() and all(len(mine[look]) == len(theirs[look]) for look in mine):
             TieBreaker(self._matching, self._mine, self._theirs, [(mine[look], theirs[look]) for look in mine]).settle()
 
     def _are_separate_copies(self, names: list[str]) -> bool:
@@ -245,8 +242,26 @@ class _WiringMatcher:
             if matching.is_open(name) and other not in matching.taken and other not in doubted:
                 matching.pair(name, other, Evidence.WIRING)
 
+    def _doubt_detached_biases(self) -> None:
+        """A bias is no surer than its kernel, even where an op lies between them, as after a dilated convolution."""
+        matching, wiring = self._matching, self._mine.wiring
+        for name, theirs in list(matching.pairs.items()):
+            placed = matching.evidence[name] == Evidence.WIRING and name in wiring.uses
+            if placed and wiring.first_step(name).weights == [(BIAS, name)]:
+                kernels = [each for each in wiring.feeders(name) if wiring.first_step(each).weights == [(KERNEL, each)]]
+                if kernels and matching.evidence.keys().isdisjoint(kernels):
+                    matching.doubt([name], (theirs,))
+
     def _unlikeness(self, mine: str, theirs: str) -> bool:
         return self._mine.wiring.first_step(mine).activation != self._theirs.wiring.first_step(theirs).activation
+
+
+def _used(side: Side, variables: Iterable[Variable], times: int = 1) -> list[str]:
+    return [each.name for each in variables if len(side.wiring.uses.get(each.name, ())) >= times and not each.idle]
+
+
+def _repeated(side: Side, variables: Iterable[Variable]) -> list[str]:
+    return _used(side, variables, times=3)
 
 
 def _connected(candidates: Candidates) -> list[Group]:

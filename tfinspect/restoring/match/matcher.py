@@ -1,5 +1,7 @@
 """The order in which evidence counts: the user, chosen names, the wiring, other names and shapes, owners."""
 
+from collections.abc import Collection
+
 from tfinspect.core.model import Model
 from tfinspect.restoring.hints import Hints
 from tfinspect.restoring.match.by_name import Leftovers, match_chosen_names, match_unchanged, settle_by_order
@@ -7,16 +9,27 @@ from tfinspect.restoring.match.by_position import chains, doubt_unseen_swaps
 from tfinspect.restoring.match.by_wiring import match_by_wiring
 from tfinspect.restoring.match.followers import match_followers
 from tfinspect.restoring.match.ports import with_ports_of
+from tfinspect.restoring.match.renumbering import doubt_contradictions, possibly_renumbered
 from tfinspect.restoring.match.state import Evidence, Matching
 
 
 def match(model: Model, saved: Model, hints: Hints) -> Matching:
     saved = with_ports_of(model, saved)
+    matching = _match_weights(model, saved, hints)
+    if model.wiring and saved.wiring and (suspects := possibly_renumbered(matching)):
+        doubt_contradictions(matching, _match_weights(model, saved, hints, nameless=suspects), suspects)
+    if hints.by_order:
+        settle_by_order(matching)
+    match_followers(matching)
+    return matching
+
+
+def _match_weights(model: Model, saved: Model, hints: Hints, nameless: Collection[str] = ()) -> Matching:
     matching = Matching(model, saved)
     matching.declared_new = hints.new_variables(model)
     for mine, theirs in hints.pairs(model, saved, matching.declared_new).items():
         matching.pair(mine, theirs, Evidence.USER)
-    match_chosen_names(matching)
+    match_chosen_names(matching, nameless)
     match_unchanged(matching)
     wirings, by_position = None, False
     if model.wiring is not None and saved.wiring is not None:
@@ -28,9 +41,6 @@ def match(model: Model, saved: Model, hints: Hints) -> Matching:
     if by_position:
         doubt_unseen_swaps(matching)
     Leftovers(matching, wirings, by_position).match()
-    if hints.by_order:
-        settle_by_order(matching)
-    match_followers(matching)
     return matching
 
 

@@ -32,6 +32,7 @@ class Matching:
         self.declared_new: set[str] = set()
         self.clashes: dict[str, str] = {}  # counterparts whose values are laid out differently
         self.taken: set[str] = set()
+        self.renumbered = False  # chosen names contradict the wiring, in a way that renumbering explains
         sides = (model.variables.values(), saved.variables.values())
         names = (name for side in sides for each in side for name in spellings(each))
         self.names = Names(names, model.default_names | saved.default_names)
@@ -51,10 +52,10 @@ class Matching:
         self.doubts.pop(mine, None)
 
     def doubt(self, names: Iterable[str], candidates: tuple[str, ...]) -> None:
-        """Take back these pairs."""
+        """Take back whatever was decided for these variables."""
         for name in names:
-            del self.evidence[name]
-            self.taken.discard(self.pairs.pop(name))
+            self.evidence.pop(name, None)
+            self.taken.discard(self.pairs.pop(name, "") or self.reshaped.pop(name, ""))
             self.doubts[name] = candidates
 
     def counterpart(self, mine: str) -> str | None:

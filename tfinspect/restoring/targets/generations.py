@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def format_of(saved: Saved) -> str:
-    if saved.store.format == "Keras weights":
+    if saved.store.is_keras:
         return "a Keras 3 weights file" if any("vars/" in key for key in saved.store) else "a Keras 1 or 2 .h5 file"
     if saved.objects is None:
         return "a TensorFlow 1 checkpoint, keyed by variable names"

@@ -31,7 +31,7 @@ class ObjectTarget(Target):
 
     def predict(self, saved: Saved) -> Prediction:
         prediction = Prediction()
-        if saved.store.format == "Keras weights":
+        if saved.store.is_keras:
             prediction.failures.append(Failure("ValueError", "it reads TensorFlow checkpoints only"))
             return prediction
         if saved.objects is None:  # each variable is looked up by its own name

@@ -30,7 +30,7 @@ class SaverTarget(Target):
     def predict(self, saved: Saved) -> Prediction:
         prediction = Prediction()
         assigning: list[Failure] = []  # every read comes before the assignments
-        if saved.store.format == "Keras weights":
+        if saved.store.is_keras:
             return Prediction(failures=[Failure("DataLossError", "it reads TensorFlow checkpoints only")])
         for request in self._requests_for(saved):
             info = saved.store.infos.get(request.key)
