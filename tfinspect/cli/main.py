@@ -61,7 +61,10 @@ def run(arguments: list[str]) -> int:
     except Error as error:
         _show_error(error)
         return error.exit_status
-    except click.Abort:
+    except MemoryError:
+        _show_error(Error("There is not enough memory for this step. Check that the files are intact, or free some."))
+        return Error.exit_status
+    except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -38,7 +38,9 @@ _matching = options.together(
 )
 @_matching
 @click.option("--all", "everything", is_flag=True, help="List every variable.")
-@click.option("--verify/--no-verify", default=True, help="Whether to read the data and check its checksums.")
+@click.option(
+    "--verify/--no-verify", default=None, help="Whether to read the data and check it. By default: unless it is remote."
+)
 @click.option("--logdir", type=options.PATH, help="Also record the report here, for TensorBoard.")
 @click.option("--html", type=options.PATH, help="Also write the report and its picture as one page.")
 @options.force

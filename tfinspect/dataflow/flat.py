@@ -10,6 +10,7 @@ from tfinspect.dataflow import ops
 from tfinspect.formats.protos import Message
 
 MAX_NODES = 2_000_000  # after inlining
+_LONG_WALK = 16  # is remembered, so that long chains cost linear time
 _RESOURCE = 20  # in the DataType enum
 _NAMED_OUTPUTS = {"batch_mean": 1, "batch_variance": 2, "output_true": 1, "indices": 1, "backprop": 1}
 
@@ -23,6 +24,7 @@ class FlatGraph:
         self.controls: dict[int, list[int]] = {}
         self.output_number: dict[int, int] = {}  # for each OUTPUT node
         self._outputs: dict[int, dict[int, int]] = {}
+        self._shortcuts: dict[tuple[int, frozenset[str]], int] = {}
         self._functions = {function.signature.name: function for function in graph.library.function}
         self._calls: deque[tuple[int, tuple[str, ...]]] = deque()
         self.index: dict[str, int] = {}  # top-level nodes by name
@@ -30,6 +32,7 @@ class FlatGraph:
         while self._calls:
             self._expand(*self._calls.popleft())
         self._mark_loops()
+        self._shortcuts.clear()
 
     def __len__(self) -> int:
         return len(self.ops)
@@ -48,10 +51,12 @@ class FlatGraph:
 
     def origin(self, node: int, through: frozenset[str] = ops.LOOKED_THROUGH) -> int:
         """Where a value comes from, behind reads and identities."""
-        for _ in self.ops:  # bounded, since a file may hold a cycle
-            if self.ops[node] not in through or not self.inputs[node]:
-                break
-            node = self.inputs[node][0]
+        passed: dict[int, None] = {}
+        while self.ops[node] in through and self.inputs[node] and node not in passed:  # a file may hold a cycle
+            passed[node] = None
+            node = self._shortcuts.get((node, through), self.inputs[node][0])
+        if len(passed) > _LONG_WALK:
+            self._shortcuts.update({(each, through): node for each in passed})
         return node
 
     def nodes_of(self, kinds: frozenset[str]) -> list[int]:

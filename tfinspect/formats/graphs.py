@@ -87,7 +87,7 @@ def graph_beside(prefix: str) -> str | None:
     candidates = [re.sub(r"-\?{5}-of-\d{5}$", "", prefix) + ".meta"]
     folder, name = os.path.split(prefix)
     if name == "variables":
-        candidates += [os.path.normpath(os.path.join(folder, os.pardir, file)) for file in SAVED_MODEL_FILES]
+        candidates += [storage.tidy(os.path.join(folder, os.pardir, file)) for file in SAVED_MODEL_FILES]
     return next(filter(storage.is_file, candidates), None)
 
 
@@ -129,7 +129,7 @@ def _parse_text(path: str, data: bytes) -> Message | None:
 
     try:
         return _as_meta(text_format.Parse(data.decode("utf-8-sig"), _TEXT_ROOTS[first[1]](), allow_unknown_field=True))
-    except (text_format.ParseError, UnicodeError, RecursionError) as error:
+    except (text_format.ParseError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is a text graph that does not parse ({error!s:.200}). Export it again.") from error
 
 

@@ -25,7 +25,7 @@ class Hdf5Writer:
         self.checksums: dict[str, int] = {}
 
     def group(self, path: str, **attrs: str | Sequence[str]) -> None:
-        group = self._file.require_group(path or "/")
+        group = self._file.require_group(_checked(path.lstrip("/")) if path else "/")
         for name, value in attrs.items():
             if isinstance(value, str):
                 group.attrs[name] = value
@@ -36,6 +36,8 @@ class Hdf5Writer:
                 group.attrs[f"{name}{number}" if len(pieces) > 1 else name] = piece
 
     def add(self, key: str, value: Array) -> None:
+        if _checked(key) in self._file:
+            raise OutputError(f"Two of the model's weights would both be stored as {key}. Give them other names.")
         if value.dtype.kind == "O":
             self._file.create_dataset(key, data=value, dtype=h5py.string_dtype())
             return
@@ -46,6 +48,12 @@ class Hdf5Writer:
             self._file.create_dataset(key, data=value.view(f"V{value.dtype.itemsize}")).attrs["dtype"] = (
                 value.dtype.name
             )
+
+
+def _checked(path: str) -> str:
+    if not path.isprintable() or not {"", "."}.isdisjoint(path.split("/")):
+        raise OutputError(f"HDF5 cannot hold the name {path}. Rename that layer, or choose another format.")
+    return path
 
 
 @contextmanager

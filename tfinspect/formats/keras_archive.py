@@ -61,20 +61,17 @@ class KerasArchive:
         self._path = path
         self._verified = False
         with self._opened() as archive:
+            self._require_bounded(archive.infolist())
             names = set(archive.namelist())
             self.has_assets = any(name.startswith("assets/") and not name.endswith("/") for name in names)
-            self.config, self.metadata = (
-                self._small(archive, name) if name in names else None for name in (CONFIG, METADATA)
-            )
+            self.config, self.metadata = (archive.read(name) if name in names else None for name in (CONFIG, METADATA))
             self.weights = self._locate(archive, archive.getinfo(WEIGHTS))
 
     def other_members(self) -> dict[str, bytes]:
         """Everything but the weights: the config, and assets such as vocabularies."""
         with self._opened() as archive:
             return {
-                name: self._small(archive, name)
-                for name in archive.namelist()
-                if name != WEIGHTS and not name.endswith("/")
+                name: archive.read(name) for name in archive.namelist() if name != WEIGHTS and not name.endswith("/")
             }
 
     def verify(self) -> None:
@@ -104,12 +101,14 @@ class KerasArchive:
                     f"{self._path} is damaged or cut short ({error!s:.150}). Copy or download it again."
                 ) from error
 
-    def _small(self, archive: zipfile.ZipFile, name: str) -> bytes:
-        if archive.getinfo(name).file_size > MAX_JSON_BYTES:
+    def _require_bounded(self, members: list[zipfile.ZipInfo]) -> None:
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+            raise InputError(f"{self._path} is compressed in a way that Keras does not write. Zip it again.")
+        if sum(member.file_size for member in members if member.filename != WEIGHTS) > MAX_JSON_BYTES:
             raise InputError(
-                f"{self._path}: {name} is over {MAX_JSON_BYTES >> 20} MB, which is the limit. Save it again."
+                f"{self._path}: its config and assets are over {MAX_JSON_BYTES >> 20} MB, which is the limit. "
+                f"Unpack it and name {WEIGHTS}."
             )
-        return archive.read(name)
 
     def _locate(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Extent:
         if member.compress_type == zipfile.ZIP_STORED:

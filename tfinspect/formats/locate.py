@@ -89,21 +89,37 @@ def _in_folder(folder: str, state_name: str = STATE_FILE) -> Location:
     latest = _read_state(state_path)
     if latest is None:
         return _newest(folder)
-    meant = os.path.join(folder, latest)
-    inside = not os.path.relpath(meant, folder or ".").startswith("..") if not ntpath.splitdrive(latest)[0] else False
-    if inside and (found := _at_prefix(meant)):
+    if _is_below(latest, folder) and (found := _at_prefix(os.path.join(folder, latest))):
         return found
     if found := _at_prefix(os.path.join(folder, ntpath.basename(latest))):
-        return found.noting(_points_elsewhere(state_path, latest, meant, found))
+        agrees = latest in (found.prefix, os.path.basename(found.prefix))
+        return found if agrees else found.noting(_points_elsewhere(state_path, latest, found))
     if not prefixes_in(folder):
         raise InputError(f"{state_path} points to {latest}, but no checkpoint is in its folder. Name that path itself.")
     found = _newest(folder)
-    return found.noting(_points_elsewhere(state_path, latest, meant, found))
+    return found.noting(_points_elsewhere(state_path, latest, found))
 
 
-def _points_elsewhere(state_path: str, latest: str, meant: str, found: Location) -> str:
-    exists = not latest.startswith(("\\\\", "//")) and (storage.is_file(f"{meant}.index") or storage.is_file(meant))
-    outcome = "silently loads that one instead" if exists else "returns None"
+def _is_local(stored: str, folder: str) -> bool:
+    """Whether a path from a file in this folder can be looked at without going over a network."""
+    return not (storage.is_url(stored) or storage.is_url(folder) or stored.startswith(("\\\\", "//")))
+
+
+def _is_below(stored: str, folder: str) -> bool:
+    if not _is_local(stored, folder) or ntpath.splitdrive(stored)[0]:
+        return False
+    return not os.path.relpath(os.path.join(folder, stored), folder or ".").startswith("..")
+
+
+def _points_elsewhere(state_path: str, latest: str, found: Location) -> str:
+    folder = os.path.dirname(state_path)
+    meant = os.path.join(folder, latest)
+    if not _is_local(latest, folder):
+        outcome = "looks there instead"
+    elif storage.is_file(f"{meant}.index") or storage.is_file(meant):
+        outcome = "silently loads that one instead"
+    else:
+        outcome = "returns None"
     return (
         f"The state file {state_path} points to {latest}, so tf.train.latest_checkpoint {outcome}. "
         f"Your own code must pass {found.prefix}, which is what was read here."
@@ -120,7 +136,7 @@ def _read_state(path: str) -> str | None:
         state = text_format.Parse(storage.read(path).decode("utf-8-sig"), protos.CheckpointState())
     except (text_format.ParseError, UnicodeError):
         return None
-    return str(state.model_checkpoint_path) or None
+    return str(state.model_checkpoint_path).replace("\0", "") or None
 
 
 def _newest(folder: str) -> Location:

@@ -7,7 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tfinspect.core.errors import OutputError
-from tfinspect.formats.storage import UNFINISHED
+from tfinspect.formats.storage import UNFINISHED, PathLike, as_path, is_url
+
+
+def as_output(path: PathLike) -> str:
+    """An output that the user gave. Only a disk can publish several files atomically."""
+    if is_url(os.fspath(path)):
+        raise OutputError("The output is a URL, and tfinspect writes only to a disk. Write there, then upload it.")
+    if not os.fspath(path) or "\0" in os.fspath(path):
+        raise OutputError("The output has no usable name. Give a path.")
+    return as_path(path)
 
 
 def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> None:

@@ -1,21 +1,39 @@
-"""The one seam through which input files are found and read."""
+"""The one seam through which input files are found and read, on a disk or behind a URL."""
 
 import os
+import posixpath
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from io import BufferedReader
+from io import BufferedReader, FileIO
+from typing import Any
 
 from tfinspect.core.errors import InputError
+from tfinspect.formats import remote
 
 UNFINISHED = ".tfinspect-unfinished-"  # starts the name of a folder that output is staged in
+
+_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 
 PathLike = str | os.PathLike[str]
 
 
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
 def as_path(path: PathLike) -> str:
-    return os.path.expanduser(os.fspath(path))
+    """A path that the user gave."""
+    path = os.fspath(path)
+    return remote.accept(path) if is_url(path) else os.path.expanduser(path)
+
+
+def tidy(path: str) -> str:
+    """The path without `.` and `..`."""
+    start = found.end() if (found := _URL.match(path)) else 0
+    return path[:start] + posixpath.normpath(path[start:].replace(os.sep, "/")) if start else os.path.normpath(path)
 
 
 _root: ContextVar[str | None] = ContextVar("root", default=None)
@@ -33,15 +51,19 @@ def confined_to(folder: str) -> Iterator[None]:
 
 def is_allowed(path: str) -> bool:
     root = _root.get()
-    return root is None or ("\0" not in path and os.path.join(os.path.realpath(path), "").startswith(root))
+    if root is None:
+        return True
+    return "\0" not in path and not is_url(path) and os.path.join(os.path.realpath(path), "").startswith(root)
 
 
 def is_folder(path: str) -> bool:
-    return os.path.isdir(path) and is_allowed(path)
+    return is_allowed(path) and (remote.is_folder(path) if is_url(path) else os.path.isdir(path))
 
 
 def size(path: str) -> int | None:
     """A regular file's length, or None if there is no such file."""
+    if is_url(path):
+        return remote.size(path) if is_allowed(path) else None
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -55,8 +77,10 @@ def is_file(path: str) -> bool:
 
 def names_in(folder: str) -> list[str]:
     """The sorted names in a folder; none if it cannot be listed."""
+    if not is_allowed(folder):
+        return []
     try:
-        return sorted(os.listdir(folder or ".")) if is_allowed(folder) else []
+        return remote.names_in(folder) if is_url(folder) else sorted(os.listdir(folder or "."))
     except (OSError, ValueError):
         return []
 
@@ -66,7 +90,8 @@ def reading(path: str) -> Iterator[BufferedReader]:
     if not is_file(path):  # also keeps us from blocking on a pipe or a device
         raise InputError(f"{path}: no such file. Check the path.")
     try:
-        with open(path, "rb") as file:
+        raw: Any = remote.RangedFile(path) if is_url(path) else FileIO(path)
+        with BufferedReader(raw) as file:
             yield file
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the file's permissions.") from error
@@ -76,7 +101,7 @@ def read(path: str, offset: int = 0, length: int = -1) -> bytes:
     """Up to `length` bytes; a negative offset counts from the end."""
     with reading(path) as file:
         file.seek(offset if offset >= 0 else max(0, file.seek(0, os.SEEK_END) + offset))
-        return file.read(length)
+        return file.read(length if length >= 0 else size(path))
 
 
 def event_files(folder: str) -> list[str]:

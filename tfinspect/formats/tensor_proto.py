@@ -4,7 +4,7 @@ import math
 
 from tfinspect.core import dtypes
 from tfinspect.core.errors import FormatError
-from tfinspect.core.tensors import Array
+from tfinspect.core.tensors import MAX_FRESH_BYTES, Array
 from tfinspect.formats.protos import Message, stored_shape
 
 
@@ -36,6 +36,10 @@ def constant_value(tensor: Message) -> Array:
     values = listed_values(tensor, dtypes.name_of(tensor.dtype))
     if not len(values):
         values = np.full(1, b"" if values.dtype.kind == "O" else 0, values.dtype)
+    if math.prod(length or 1 for length in shape) * values.itemsize > (
+        MAX_FRESH_BYTES if len(values) == 1 else 1 << 31
+    ):
+        raise FormatError("a constant has an impossible shape")
     if len(values) == 1:
         return np.broadcast_to(values.reshape(()), shape)
     if len(values) > math.prod(shape):

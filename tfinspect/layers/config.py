@@ -1,14 +1,16 @@
 """The wiring in a Keras 1, 2 or 3 model config. The config is only read as data, so no code in it runs."""
 
+import heapq
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
 from tfinspect.layers.units import Hop, Unit, snake_case
 
-MAX_STEPS = 200_000
+MAX_CALLS = 200_000
 _OPS = {
     **dict.fromkeys(["Dense", "EinsumDense"], "MatMul"),
     **dict.fromkeys(["Conv1D", "Conv2D", "Convolution1D", "Convolution2D"], "Conv2D"),
@@ -128,6 +130,7 @@ def config_wiring(model: Layer, units: Sequence[Unit]) -> Wiring | None:
 class _Builder:
     def __init__(self, units: Sequence[Unit]) -> None:
         self.steps: list[Step] = []
+        self._calls = 0
         self._units: dict[tuple[str, ...], list[tuple[Unit, int]]] = defaultdict(list)
         for unit in units:
             names = tuple(hop.name for hop in unit.hops)
@@ -136,8 +139,6 @@ class _Builder:
                     self._units[key].append((unit, depth))
 
     def add(self, step: Step, inputs: Sequence[int]) -> int:
-        if len(self.steps) > MAX_STEPS:
-            raise ValueError("the model has too many layers")
         ordered = len(inputs) > 1 and step.op not in _UNORDERED
         step.inputs = [(str(port) if ordered else ANY_PORT, source) for port, source in enumerate(inputs)]
         self.steps.append(step)
@@ -159,28 +160,23 @@ class _Builder:
         for name, number, _ in (*outputs, *(each for layer in layers for call in layer.calls for each in call)):
             last_call[name] = max(last_call[name], number)
         # A nested model's own graph counts as its call 0 in Keras 2.
-        waiting = [
-            (layer, number + (last_call[layer.name] == len(layer.calls)), call)
+        calls = {
+            (layer.name, number + (last_call[layer.name] == len(layer.calls))): (layer, call)
             for layer in layers
             for number, call in enumerate(layer.calls)
-        ]
+        }
 
         def values_of(references: Sequence[tuple[str, int, int]]) -> list[int]:
             return [results[name, call][min(output, len(results[name, call]) - 1)] for name, call, output in references]
 
-        while waiting:
-            blocked = []
-            for layer, number, call in waiting:
-                if all(reference[:2] in results for reference in call):
-                    results[layer.name, number] = self._call(layer, values_of(call), outer)
-                else:
-                    blocked.append((layer, number, call))
-            if len(blocked) == len(waiting):
-                raise ValueError("the layers are not connected")
-            waiting = blocked
+        for made in _in_order({made: [each[:2] for each in call] for made, (_, call) in calls.items()}):
+            results[made] = self._call(calls[made][0], values_of(calls[made][1]), outer)
         return values_of(outputs)
 
     def _call(self, layer: Layer, inputs: list[int], outer: tuple[str, ...]) -> list[int]:
+        self._calls += 1 + len(layer.config["layers"] if layer.is_model else ())
+        if self._calls > MAX_CALLS:
+            raise ValueError("the model has too many layers")
         path = (*outer, layer.name)
         if layer.is_model:
             return self.call_model(layer, inputs, path)
@@ -235,6 +231,19 @@ class _Builder:
             )
         result = self.add(step, inputs)
         return self.add(Step(activation), [result]) if activation and op not in _RECURRENT else result
+
+
+def _in_order(needs: dict[tuple[str, int], list[tuple[str, int]]]) -> Iterator[tuple[str, int]]:
+    """Each call after those that it needs, and otherwise as listed."""
+    sorter = TopologicalSorter({made: filter(needs.__contains__, needed) for made, needed in needs.items()})
+    sorter.prepare()
+    listed = {made: number for number, made in enumerate(needs)}
+    ready: list[tuple[int, tuple[str, int]]] = []
+    while sorter.is_active():
+        for made in sorter.get_ready():
+            heapq.heappush(ready, (listed[made], made))
+        yield (made := heapq.heappop(ready)[1])
+        sorter.done(made)
 
 
 def _port(inner: Sequence[Hop], part: str) -> str:

@@ -23,6 +23,8 @@ def built_target(path: str, function: str) -> Target:
     It is called eagerly first, as Keras and modules need, and once more in a graph if that gave no model.
     """
     origin = f"{path}:{function}"
+    if storage.is_url(path):
+        raise InputError(f"{path} is code behind a URL, which is never run. Download it, and read it first.")
     if not storage.is_file(path):
         raise InputError(f"{path}: no such file. Check the path.")
     tf = tensorflow(f"Building the model in {origin}")

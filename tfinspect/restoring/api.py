@@ -1,6 +1,8 @@
 """`check`, `fix` and `restore`."""
 
+import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tfinspect.core.errors import DamageError, RefusedError, UsageError
@@ -17,6 +19,8 @@ from tfinspect.restoring.targets.opening import open_target
 if TYPE_CHECKING:
     from tfinspect.restoring.repair import Repair
     from tfinspect.restoring.verification import Verification
+
+_NOT_FETCHED = "The data was not fetched, so only its size was checked. --verify reads it and checks its checksums."
 
 
 class MatchOptions(TypedDict, total=False):
@@ -44,22 +48,29 @@ class RepairOptions(MatchOptions, total=False):
     """Allow a cast to a narrower float type that changes values."""
 
 
-def check(checkpoint: PathLike, model: object, *, verify: bool = True, **options: Unpack[MatchOptions]) -> Report:
+def check(
+    checkpoint: PathLike, model: object, *, verify: bool | None = None, **options: Unpack[MatchOptions]
+) -> Report:
     """Say what the model's stock loader does with the checkpoint, what it should do, and why they differ.
 
-    With `verify=False` no tensor data is read, so a flipped bit goes unnoticed.
+    With `verify=False` no tensor data is read, so a flipped bit goes unnoticed. That is the default for a URL.
     """
     _reject_unknown(options, MatchOptions)
-    return make_report(_diagnose(checkpoint, model, verify, options))
+    left_remote = verify is None and storage.is_url(os.fspath(checkpoint))
+    report = make_report(_diagnose(checkpoint, model, verify is not False and not left_remote, options))
+    return replace(report, notes=(*report.notes, _NOT_FETCHED)) if left_remote else report
 
 
 def fix(
     checkpoint: PathLike, model: object, out: PathLike, *, overwrite: bool = False, **options: Unpack[RepairOptions]
 ) -> Repaired:
     """Write a checkpoint that the model's stock loader restores correctly, or raise having written nothing."""
+    from tfinspect.formats.output import as_output
+
+    out = as_output(out)
     repair = plan(checkpoint, model, **options)
     try:
-        path, files = repair.diagnosis.target.write(repair, storage.as_path(out), overwrite)
+        path, files = repair.diagnosis.target.write(repair, out, overwrite)
     except DamageError as error:
         raise _refusal(error) from error
     report = make_report(repair.diagnosis)

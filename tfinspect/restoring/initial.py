@@ -1,17 +1,19 @@
 """The initial values of a graph's variables. Constants are read here; the rest takes TensorFlow."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tfinspect.core import dtypes
-from tfinspect.core.errors import FormatError
+from tfinspect.core.errors import FormatError, RefusedError
 from tfinspect.core.model import Variable
-from tfinspect.core.tensors import Array, fits
+from tfinspect.core.tensors import MAX_FRESH_BYTES, Array, fits, fixed_size
 from tfinspect.dataflow import ops
 from tfinspect.dataflow.describe import Graph
 from tfinspect.dataflow.flat import FlatGraph
 from tfinspect.dataflow.initializers import initial_node, lift
+from tfinspect.formats.protos import MAX_RANK
 from tfinspect.formats.sniff import blaming
 from tfinspect.formats.tensor_proto import constant_value
 from tfinspect.restoring.repair import assemble
@@ -19,6 +21,11 @@ from tfinspect.restoring.repair import assemble
 
 def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Array]":
     declared = {name: (shape, each.dtype) for each in variables for name, shape in each.pieces}
+    if sum(fixed_size(each.shape or (), each.dtype) for each in variables) > MAX_FRESH_BYTES:
+        raise RefusedError(
+            f"The variables of {graph.path} that must start afresh are over {MAX_FRESH_BYTES >> 30} GB, which is the "
+            "limit. Print a var_list with --code instead."
+        )
     with blaming(graph.path):
         values = {
             name: value for name in declared if (value := _constant(graph.flat, initial_node(graph, name))) is not None
@@ -38,6 +45,10 @@ def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Ar
     }
 
 
+def _is_possible(shape: list[int]) -> bool:
+    return len(shape) <= MAX_RANK and min(shape, default=0) >= 0 and math.prod(filter(None, shape)) <= MAX_FRESH_BYTES
+
+
 def _constant(flat: FlatGraph, node: int) -> "Array | None":
     """The value of a constant, or of a fill with one."""
     sources = flat.inputs[node] if flat.ops[node] == "Fill" else [node]
@@ -45,6 +56,6 @@ def _constant(flat: FlatGraph, node: int) -> "Array | None":
     if not attrs or any(attr is None for attr in attrs):
         return None
     *dims, value = (constant_value(attr.tensor) for attr in attrs)
-    if dims and (value.ndim or dims[0].ndim != 1 or dims[0].dtype.kind != "i" or (dims[0] < 0).any()):
+    if dims and (value.ndim or dims[0].ndim != 1 or dims[0].dtype.kind != "i" or not _is_possible(dims[0].tolist())):
         raise FormatError(f"{flat.names[node]} fills an impossible shape")
     return np.broadcast_to(value, dims[0].tolist()) if dims else value

@@ -31,7 +31,7 @@ def record(report: Report, logdir: storage.PathLike) -> str:
     Beside it go a text summary and a graph whose devices are the variables' statuses, which any TensorBoard shows.
     """
     names = (f"restore_check_{number}" for number in itertools.count(1))
-    folder = next(path for name in names if not os.path.lexists(path := os.path.join(storage.as_path(logdir), name)))
+    folder = next(path for name in names if not os.path.lexists(path := os.path.join(output.as_output(logdir), name)))
     now = time.time()
     events = [
         Event(file_version="brain.Event:2"),
@@ -55,7 +55,7 @@ def record(report: Report, logdir: storage.PathLike) -> str:
 
 def write_html(report: Report, path: storage.PathLike, *, overwrite: bool = False) -> None:
     """One page with the report's picture, which needs no script and no network."""
-    output.guard([path := storage.as_path(path)], report.inputs, overwrite)
+    output.guard([path := output.as_output(path)], report.inputs, overwrite)
     output.write_file(path, report_document(report).encode(errors="backslashreplace"))
 
 

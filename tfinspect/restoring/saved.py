@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tfinspect.dataflow.describe import Graph
 
 _WORTH_SORTING = 10_000  # keys; a longer list is for searching, not for reading
+_WORTH_FETCHING = 1 << 14  # bytes of one slot
 _RECORDS_BEFORE_GRAPH = 100  # a writer logs its graph first
 
 
@@ -91,6 +92,8 @@ def with_training_record(saved: Saved) -> Saved | None:
     if model.wiring is None or len(set(model.wiring.pieces.values())) < 2:
         return None
     slots = [each for each in model.variables.values() if each.role == Role.SLOT and each.owners and each.key]
+    if storage.is_url(saved.store.path):
+        slots = [each for each in slots if saved.store.infos[each.key or ""].nbytes <= _WORTH_FETCHING]
     try:
         values = ((each.owners[0], saved.store[each.key or ""]) for each in slots)
         trained = {owner for owner, value in values if value.size and (value != value.flat[0]).any()}

@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 from tfinspect.core.errors import InputError
-from tfinspect.core.tensors import Array, TensorStore
+from tfinspect.core.tensors import Array, TensorStore, fits
 from tfinspect.formats import storage
 from tfinspect.formats.graphs import GraphFile, read_graph
 from tfinspect.formats.sniff import blaming
@@ -81,9 +81,11 @@ def _exported_target(file: GraphFile) -> Target:
     store = cache(lambda: open_store(prefix))
 
     def current(name: str) -> Array:
-        if (key := objects.model.variables[name].key) not in store():
-            raise InputError(f"{prefix} has no values for {name}. Export the model again.")
-        return store()[key or ""]
+        variable = objects.model.variables[name]
+        info = store().infos.get(key := variable.key or "")
+        if info is None or info.dtype != variable.dtype or not fits(variable.shape, info.shape):
+            raise InputError(f"{prefix} has no values that fit {name}. Export the model again.")
+        return store()[key]
 
     target = ObjectTarget(with_exported_wiring(objects.model, file), objects.graph, objects.names, current)
     target.files = (file.path, f"{prefix}.index")
