@@ -15,7 +15,7 @@ from tfinspect.cli import options
     )
 )
 @click.argument("path", type=options.PATH)
-@click.option("--node", help="Follow this node's producers and consumers.")
+@click.option("--node", help="Follow what feeds this node, scope or layer, and what it feeds.")
 @click.option("--depth", default=2, show_default=True, type=click.IntRange(1), help="How far --node follows them.")
 @click.option("--compare", "other", type=options.PATH, help="Say how this graph differs from PATH.")
 @click.option("--dot", type=options.PATH, help="Write the forward computation for Graphviz; - for standard output.")
@@ -34,12 +34,13 @@ def graph(
     """Show a model's structure, and the mistakes in it. Exits 1 if there are any."""
     if sum(map(bool, (node, other, dot))) > 1:
         raise click.UsageError("Give only one of --node, --compare and --dot.")
-    if node or other:
-        options.show(
-            tfinspect.follow(path, node, depth=depth) if node else tfinspect.compare_graphs(path, other or ""),
-            as_json,
-            everything,
-        )
+    if node and match:
+        raise click.UsageError("--match does not apply to --node.")
+    if node:
+        options.show(tfinspect.follow(path, node, depth=depth), as_json, everything)
+        return 0
+    if other:
+        options.show(tfinspect.compare_graphs(path, other, match=match), as_json, everything)
         return 0
     structure = tfinspect.graph(path, match=match)
     if not dot:

@@ -1,13 +1,25 @@
 """The views of `graph`, and its layers in DOT."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
-from tfinspect.analysis.structure import GraphDiff, Layer, Neighbours, Structure, Tensor
+from tfinspect.analysis.graph_diff import ADDED, REMOVED, Change, GraphDiff
+from tfinspect.analysis.neighbours import Neighbours
+from tfinspect.analysis.opened import Layer, Tensor
+from tfinspect.analysis.structure import Structure
+from tfinspect.core.findings import Problem
 from tfinspect.core.words import count, shape_text, some
 from tfinspect.render.findings import add_findings, add_fold_note, folded
+from tfinspect.render.fitting import add_paragraph, add_table, breakable
 from tfinspect.render.page import Cell, Page, printable
 
-_SCOPES, _LAYERS, _NEIGHBOURS = 20, 40, 40
+_SCOPES, _LAYERS, _NEIGHBOURS, _CHANGES = 20, 40, 40, 20
+_DEEPEST_INDENT = 12
+_VERDICTS = {
+    True: ("They compute the same, given the same weights.", "bold green"),
+    False: ("They do not compute the same.", "bold yellow"),
+    None: ("The files cannot show whether they compute the same.", "bold yellow"),
+}
 _SHORT = {"SoftmaxCrossEntropyWithLogits": "CrossEntropy", "SparseSoftmaxCrossEntropyWithLogits": "CrossEntropy"}
 _ALWAYS_SHOWN = ("Pool", "Softmax", "Concat", "Add", "Placeholder", "CrossEntropyWithLogits", "Loop")
 
@@ -18,7 +30,8 @@ def _shaped(tensor: Tensor, name: str = "") -> str:
 
 def structure_page(structure: Structure, page: Page) -> None:
     functions = f", {count(structure.functions, 'function')}" * bool(structure.functions)
-    page.paragraph(
+    add_paragraph(
+        page,
         f"{structure.path}: {count(structure.nodes, 'node')}{functions}, {count(structure.parameters, 'parameter')}.",
         "bold",
     )
@@ -27,15 +40,17 @@ def structure_page(structure: Structure, page: Page) -> None:
     for label, tensors in (
         (("inputs", structure.inputs), ("outputs", structure.outputs)) if not structure.signatures else ()
     ):
-        page.paragraph(some(list(map(_shaped, tensors)), most), lead=(f"{label:<11}", "dim"))
+        add_paragraph(page, some(list(map(_shaped, tensors)), most), lead=(f"{label:<11}", "dim"))
     for signature in structure.signatures:
         takes, gives = (some([_shaped(each, key) for key, each in side.items()], most) for side in signature[1:])
-        page.paragraph(f"{signature.name}: {takes or 'nothing'} -> {gives or 'nothing'}", lead=("signature  ", "dim"))
+        add_paragraph(
+            page, f"{signature.name}: {takes or 'nothing'} -> {gives or 'nothing'}", lead=("signature  ", "dim")
+        )
     page.gap()
     _add_scopes(page, structure)
     page.gap()
     _add_layers(page, structure.layers)
-    add_findings(page, structure.findings)
+    add_findings(page, [Problem(*(breakable(text, page.width - 2) for text in each)) for each in structure.findings])
 
 
 def _add_scopes(page: Page, structure: Structure) -> None:
@@ -53,12 +68,12 @@ def _add_scopes(page: Page, structure: Structure) -> None:
         ]
         for each in shown
     ]
-    page.table(["scope", "ops", "parameters"], rows, right=[1, 2])
+    add_table(page, ["scope", "ops", "parameters"], rows, right=[1, 2])
     add_fold_note(page, len(useful), len(shown), "scope")
     if clutter := sorted((each for each in structure.scopes if each.clutter), key=lambda each: -each.ops):
         total = count(sum(each.ops for each in clutter), "op")
         names = some([f"{each.name}/" for each in clutter])
-        page.paragraph(f"Folded away: {total} for gradients, saving and the like, in {names}.", "dim")
+        add_paragraph(page, f"Folded away: {total} for gradients, saving and the like, in {names}.", "dim")
 
 
 def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
@@ -93,23 +108,27 @@ def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
                 ]
             )
     shown = folded(page, rows, _LAYERS)
-    page.table(["", "layer", "from", "output", "variables"], shown, right=[0])
+    add_table(page, ["", "layer", "from", "output", "variables"], shown, right=[0])
     add_fold_note(page, len(layers) if len(rows) > len(shown) else 0, len(shown), "step")
 
 
 def neighbours_page(neighbours: Neighbours, page: Page) -> None:
-    page.line((_shaped(neighbours.node), "bold"), f"  {neighbours.node.op}")
+    add_paragraph(page, f"{_shaped(neighbours.node)}  {neighbours.node.op}", "bold")
     for title, found in (("fed by", neighbours.producers), ("feeds", neighbours.consumers)):
         page.gap()
         shown = folded(page, found, _NEIGHBOURS)
-        page.table([title, "op"], [["  " * (distance - 1) + _shaped(each), each.op] for distance, each in shown])
-        page.paragraph(f"{title} nothing" * (not found), "dim")
+        add_table(
+            page,
+            [title, "op"],
+            [["  " * min(distance - 1, _DEEPEST_INDENT) + _shaped(each), each.op] for distance, each in shown],
+        )
+        add_paragraph(page, f"{title} nothing" * (not found), "dim")
         add_fold_note(page, len(found), len(shown), "node")
 
 
 def graph_diff_page(diff: GraphDiff, page: Page) -> None:
-    page.paragraph(
-        f"From {diff.a} ({count(diff.nodes[0], 'node')}) to {diff.b} ({count(diff.nodes[1], 'node')}).", "bold"
+    add_paragraph(
+        page, f"From {diff.a} ({count(diff.nodes[0], 'node')}) to {diff.b} ({count(diff.nodes[1], 'node')}).", "bold"
     )
     page.gap()
     sections = {
@@ -118,15 +137,32 @@ def graph_diff_page(diff: GraphDiff, page: Page) -> None:
         "reshaped": [f"{name} {shape_text(old)} -> {shape_text(new)}" for name, (old, new) in diff.reshaped.items()],
         "renamed": [f"{old} -> {new}" for old, new in diff.renamed.items()],
         "ambiguous": diff.ambiguous,
-        "ops": [f"{op} {old} -> {new}" for op, (old, new) in diff.forward_ops.items()],
+        "ops": [f"{op} {old} -> {new}" for op, (old, new) in diff.forward_ops.items() if not diff.changes],
     }
     for title, items in sections.items():
-        page.paragraph(some(items, len(items) if page.everything else 8), lead=(f"{title:<11}", "bold"))
-    page.paragraph(
-        "Their weights pair up, and they have as many of each forward op. Settings and constants are not compared."
-        * (not any(sections.values())),
-        "green",
-    )
+        add_paragraph(page, some(items, len(items) if page.everything else 8), lead=(f"{title:<11}", "bold"))
+    _add_changes(page, diff.changes)
+    page.gap()
+    for note in diff.notes:
+        add_paragraph(page, note, lead=("note: ", "yellow"))
+    add_paragraph(page, *_VERDICTS[diff.same])
+
+
+def _add_changes(page: Page, changes: Sequence[Change]) -> None:
+    page.gap()
+    altered = [each for each in changes if each.what not in (ADDED, REMOVED)]
+    shown = folded(page, altered, _CHANGES)
+    for (old, new, op), group in groupby(shown, lambda each: each[:3]):
+        add_paragraph(page, f"{old}{f', now {new}' * (old != new)} ({op})", "bold", lead=("~ ", "yellow"))
+        for each in group:
+            add_paragraph(page, f"{each.what}: {each.old or 'none'} -> {each.new or 'none'}", lead="    ")
+    add_fold_note(page, len(altered), len(shown), "change")
+    for what, lead in ((REMOVED, ("- ", "red")), (ADDED, ("+ ", "green"))):
+        ops = [each for each in changes if each.what == what]
+        shown = folded(page, ops, _CHANGES // 2)
+        for each in shown:
+            add_paragraph(page, f"{each.a or each.b} ({each.op})", lead=lead)
+        add_fold_note(page, len(ops), len(shown), f"{what} op")
 
 
 def dot_text(structure: Structure) -> str:
