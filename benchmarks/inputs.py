@@ -1,6 +1,7 @@
 """Write the speed benchmark's inputs with real TensorFlow: `python -m benchmarks.inputs FOLDER`."""
 
 import os
+import shutil
 import sys
 from dataclasses import replace
 
@@ -55,23 +56,34 @@ def large(folder):
         v1.train.Saver().export_meta_graph(f"{folder}/tower.meta")
 
 
-def events(folder):
-    """A million points in four runs of five tags, as tf.summary.scalar writes them."""
-    for run in range(4):
-        writer = tf.summary.create_file_writer(f"{folder}/logs/run{run}", max_queue=10_000)
+def _write_points(steps):
+    for step in tf.range(steps):
+        for tag in ("loss", "accuracy", "learning_rate", "gradients/norm", "weights/norm"):
+            tf.summary.scalar(tag, tf.random.uniform([]), step)
 
-        @tf.function
-        def write(writer=writer):
-            with writer.as_default():
-                for step in tf.range(50_000, dtype=tf.int64):
-                    for tag in ("loss", "accuracy", "learning_rate", "gradients/norm", "weights/norm"):
-                        tf.summary.scalar(tag, tf.random.uniform([]), step)
 
-        write()
-        writer.close()
+def events(folder, name="logs", runs=4, steps=50_000):
+    """A million points in four runs of five tags, as tf.summary.scalar writes them. The runs are copies of one."""
+    writer = tf.summary.create_file_writer(f"{folder}/{name}/run0", max_queue=10_000)
+    with writer.as_default():
+        tf.function(_write_points)(tf.constant(steps, tf.int64))
+    writer.close()
+    for run in range(1, runs):
+        shutil.copytree(f"{folder}/{name}/run0", f"{folder}/{name}/run{run}")
+
+
+def keras_files(folder):
+    """ResNet50 with random weights, 100 MB, in each of Keras's formats; and the same with a new head."""
+    import keras
+
+    model = keras.applications.ResNet50(weights=None)
+    model.save_weights(f"{folder}/resnet50.weights.h5")
+    model.save(f"{folder}/resnet50.keras")
+    model.save(f"{folder}/resnet50.h5")
+    keras.applications.ResNet50(weights=None, classes=10).save(f"{folder}/new_head.keras")
 
 
 if __name__ == "__main__":
     os.makedirs(sys.argv[1], exist_ok=True)
-    for write in (listings, residual_net, events, large):
+    for write in (listings, residual_net, events, keras_files, large):
         write(sys.argv[1])

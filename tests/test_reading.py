@@ -104,7 +104,7 @@ def test_index_of_many_blocks_is_readable_by_tensorflow():
 
 def test_snappy_blocks(here, monkeypatch):
     save_tensors("c", {f"layer_{number}/kernel": sample("float32") for number in range(40)})
-    entries = list(table.Table("c.index"))
+    entries = list(table.Table("c.index").entries().items())
     plain_append = table._append_block
 
     def compressed_append(file, batch, interval):
@@ -122,7 +122,7 @@ def test_snappy_blocks(here, monkeypatch):
 
 def test_big_endian(here):
     save_tensors("c", {"w": sample("float32").byteswap()})
-    entries = dict(table.Table("c.index")) | {
+    entries = table.Table("c.index").entries() | {
         b"": protos.BundleHeader(num_shards=1, endianness=1, version={"producer": 1}).SerializeToString()
     }
     (here / "c.index").write_bytes(table.encode(entries.items()))
@@ -180,7 +180,7 @@ def test_no_cut_or_flipped_bit_gives_a_wrong_value(here, suffix):
 
 def test_a_lying_shape_allocates_nothing(here):
     save_tensors("c", {"w": sample("float32")})
-    entries = dict(table.Table("c.index"))
+    entries = table.Table("c.index").entries()
     entry = protos.BundleEntry.FromString(entries[b"w"])
     entry.shape, entry.size = tf.TensorShape([1 << 40]).as_proto().SerializeToString(), 4 << 40
     (here / "c.index").write_bytes(table.encode((entries | {b"w": entry.SerializeToString()}).items()))

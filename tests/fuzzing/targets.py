@@ -42,7 +42,7 @@ def message(kind):
 
 def table_entries(header, entry):
     def damage(path, rng):
-        entries = dict(table.Table(str(path)))
+        entries = table.Table(str(path)).entries()
         key = rng.choice([b"", *entries])
         value = _reencoded(entry if key else header, entries.pop(key), rng)
         entries[key if rng.randrange(4) else damaged_bytes(key, rng)] = value
@@ -54,7 +54,7 @@ def table_entries(header, entry):
 def table_block(path, rng):
     """One block with any bytes, stored plain or called compressed, under a good checksum."""
     file = bytearray()
-    table._append_block(file, list(table.Table(str(path))), 16)
+    table._append_block(file, list(table.Table(str(path)).entries().items()), 16)
     block = damaged_bytes(bytes(file[:-5]), rng) + rng.choice((b"\0", b"\0", b"\1"))
     file = bytearray(block + crc.stored(crc.extend(block, 0)))
     handle = b"".join(map(table.varint.encode, (0, len(block) - 1)))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfinspect.analysis.computation import LONGEST_TEXT, OUTPUT, Computation, Op, fingerprint, input_port
 from tfinspect.core.errors import InputError
 from tfinspect.core.words import some
-from tfinspect.layers.config import MAX_STEPS, Layer, parse_layer
+from tfinspect.layers.config import MAX_CALLS, Layer, parse_layer
 from tfinspect.layers.keras_model import MALFORMED_CONFIG, KerasModel
 
 _INPUT, _SHARED_WEIGHTS = "InputLayer", "Weights"
@@ -122,7 +122,7 @@ class _Reader:
         return Computation(_without_copies(self._computation.ops), unseen)
 
     def _add(self, op: Op) -> int:
-        if len(self._computation.ops) > 4 * MAX_STEPS:
+        if len(self._computation.ops) > 4 * MAX_CALLS:
             raise ValueError("the model has too many layers")
         return self._computation.add(op)
 

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
-from tfinspect.core.model import Role, Saved
+from tfinspect.core.model import Role, Saved, Variable
 from tfinspect.core.names import Names, select
 from tfinspect.core.tensors import Shape
 from tfinspect.formats.storage import PathLike
@@ -45,13 +46,14 @@ def ls(path: PathLike, *, match: str | Sequence[str] = (), saved_graph: PathLike
     saved = open_saved(path, saved_graph)
     store, model, entries = saved.store, saved.model, entries_of(saved, match)
     damage = store.missing_data()
+    shapes = Counter([entry.shape for entry in entries if model.variables[entry.name].is_parameter])
     return Listing(
         path=store.path,
         format=store.format,
         graph=model.origin if model.wiring else None,
-        parameters=sum(math.prod(entry.shape) for entry in entries if model.variables[entry.name].is_parameter),
-        bytes=sum(entry.bytes for entry in entries),
-        roles=dict(Counter(entry.role.value for entry in entries)),
+        parameters=sum(math.prod(shape) * number for shape, number in shapes.items()),
+        bytes=sum(map(attrgetter("bytes"), entries)),
+        roles={role.value: number for role, number in Counter(map(attrgetter("role"), entries)).items()},
         tensors=tuple(entries),
         data_missing=bool(damage),
         notes=(*(each.message for each in damage), *saved.notes),
@@ -61,18 +63,30 @@ def ls(path: PathLike, *, match: str | Sequence[str] = (), saved_graph: PathLike
 def entries_of(saved: Saved, patterns: str | Sequence[str] = ()) -> list[Entry]:
     """The stored tensors whose keys or names match."""
     model, infos = saved.model, saved.store.infos
-    holders = {key: each for each in model.in_dataflow_order() for key in each.stored_keys}
+    holders: dict[str, Variable] = {}
+    for each in model.in_dataflow_order():
+        if each.key is not None and not each.derivation:
+            holders[each.key] = each
+        else:
+            holders.update(dict.fromkeys(each.stored_keys, each))
     spelled = [each.name if each.aliases else key for key, each in holders.items()]
-    names = Names(spelled, model.default_names)
+    is_generated, describe, make = Names(spelled, model.default_names).is_generated, model.describe, tuple.__new__
     return [
-        Entry(
-            key,
-            *infos[key][:3],
-            each.role,
-            each.name,
-            names.is_generated(name) and each.role.stands_alone,
-            model.describe(each),
+        make(
+            Entry,
+            (
+                key,
+                shape,
+                dtype,
+                size,
+                each.role,
+                each.name,
+                is_generated(name) and each.role.stands_alone,
+                describe(each),
+            ),
         )
-        for (key, each), name in zip(holders.items(), spelled, strict=True)
+        for (key, each), name, (shape, dtype, size, _) in zip(
+            holders.items(), spelled, map(infos.__getitem__, holders), strict=True
+        )
         if not patterns or select([key, each.name], patterns)
     ]

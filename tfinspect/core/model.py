@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfinspect.core.tensors import Array, Box, Shape, TensorStore, box_shape
+from tfinspect.core.tensors import Array, Box, Shape, TensorInfo, TensorStore, box_shape
 from tfinspect.core.wiring import Wiring
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Variable(NamedTuple):
     @property
     def is_parameter(self) -> bool:
         """A weight that is neither text nor a setting of the optimizer, such as its learning rate."""
-        return self.role == Role.WEIGHT and self.dtype != "string" and (self.trainable or self.usage is None)
+        return self.role == "weight" and self.dtype != "string" and (self.trainable or self.usage is None)
 
     @property
     def is_recurrent(self) -> bool:
@@ -95,6 +95,12 @@ class Variable(NamedTuple):
         if self.derivation:
             return list(dict.fromkeys(self.derivation.keys))
         return [self.key] if self.key is not None else [part.key for part in self.parts if part.key is not None]
+
+
+def stored_variables(infos: Mapping[str, TensorInfo]) -> dict[str, Variable]:
+    """A weight for each key. Made as plain tuples, which takes a third of the time."""
+    make, rest = tuple.__new__, Variable("", (), "")[4:]
+    return {key: make(Variable, (key, info[0], info[1], key) + rest) for key, info in infos.items()}  # noqa: RUF005
 
 
 class Listed(NamedTuple):
@@ -147,7 +153,7 @@ class Model:
 
     def describe(self, variable: Variable) -> str:
         """What a variable is, in a few words; nothing for a weight whose place is unknown."""
-        if variable.role == Role.WEIGHT:
+        if variable.role == "weight":
             return self.wiring.describe(variable.name) if self.wiring else ""
         kind = _ROLE_WORDS[variable.role]
         return f"{kind} of {variable.owners[0]}" if variable.owners and variable.role != Role.OPTIMIZER else kind

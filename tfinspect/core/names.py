@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache
+from functools import cache
 
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
@@ -27,7 +27,6 @@ _USUAL_LEAVES = {
 _DIGITS = re.compile(r"(\d{1,18})")
 
 
-@lru_cache(maxsize=4096)
 def split_counter(component: str) -> tuple[str, int]:
     """`dense_2` as ("dense", 2), and `dense` as ("dense", 0)."""
     base, _, digits = component.rpartition("_")
@@ -67,24 +66,29 @@ class Names:
     """A set of names, taken together: `w` is a chosen name alone, and a generated one beside `w_1`."""
 
     def __init__(self, names: Iterable[str], defaults: Collection[str] = ()) -> None:
-        paths: set[str] = set()
-        for name in names:
-            while name and name not in paths:
-                paths.add(name)
-                name = name.rpartition("/")[0]
         self._generated: set[str] = set()
-        for path in paths:
-            scope, slash, leaf = path.rpartition("/")
-            base = split_counter(leaf)[0]
-            if is_default(base) or base in defaults:
-                self._generated.add(path)
-            elif base != leaf and (first := scope + slash + base) in paths:
-                self._generated.update((path, first))
+        paths, fresh, numbered = {""}, set(names), []
+        while fresh := fresh - paths:  # the names, then their scopes, and so on outwards
+            paths |= fresh
+            parts = [path.rpartition("/") for path in fresh]
+            bases = {leaf: split_counter(leaf)[0] for leaf in {leaf for _, _, leaf in parts}}
+            usual = {base for base in set(bases.values()) if is_default(base) or base in defaults}
+            if telling := {leaf for leaf, base in bases.items() if base != leaf or base in usual}:
+                for path, (scope, slash, leaf) in zip(fresh, parts, strict=True):
+                    if leaf in telling and bases[leaf] in usual:
+                        self._generated.add(path)
+                    elif leaf in telling:
+                        numbered.append((path, scope + slash + bases[leaf]))
+            fresh = {scope for scope, _, _ in parts}
+        self._generated.update(path for pair in numbered if pair[1] in paths for path in pair)
 
     def is_generated(self, name: str) -> bool:
-        while name and name not in self._generated:
+        generated = self._generated
+        while name and generated:
+            if name in generated:
+                return True
             name = name.rpartition("/")[0]
-        return bool(name)
+        return False
 
     def stem(self, name: str) -> tuple[str, ...]:
         """The name's components without the counters that were generated."""

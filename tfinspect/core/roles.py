@@ -8,17 +8,28 @@ from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX, split_counter
 
 _OPTIMIZERS = (
-    "Adam|AdamW|Nadam|Ada[Mm]ax|LazyAdam|AMSGrad|Adadelta|Adagrad|AdagradDA|ProximalAdagrad|Ftrl|Momentum|MomentumW|"
-    "RMS[Pp]rop|SGD|LARSOptimizer|LAMB|PowerSignOptimizer|AddSignOptimizer"
+    "Adam|AdamW|Nadam|AdaMax|Adamax|LazyAdam|AMSGrad|Adadelta|Adagrad|AdagradDA|ProximalAdagrad|Ftrl|Momentum|MomentumW|"
+    "RMSProp|RMSprop|SGD|LARSOptimizer|LAMB|PowerSignOptimizer|AddSignOptimizer"
 )
-_SLOT_NAMES = frozenset(_OPTIMIZERS.replace("[Mm]", "M").replace("[Pp]", "P").split("|")) | {"adam_m", "adam_v"}
+_SLOT_NAMES = frozenset(_OPTIMIZERS.split("|")) | {"adam_m", "adam_v"}
 _OPTIMIZER_SCOPE = re.compile(rf"(?:^|/)({_OPTIMIZERS})(?:_\d+)?/")
 _OPTIMIZER_SCALARS = frozenset({"beta1_power", "beta2_power"})
 _COUNTERS = frozenset({"global_step", "save_counter"})
+_TELLING_LEAVES = _SLOT_NAMES | _OPTIMIZER_SCALARS | {AVERAGE_SUFFIX[1:]}
 
 
 def assign_roles(variables: Mapping[str, Variable]) -> dict[str, Variable]:
-    return {name: _with_role(variable, variables) for name, variable in variables.items()}
+    """Most variables are plain weights, which their own leaf and scope show at once."""
+    parts = [name.rpartition("/") for name in variables]
+    leaves = {leaf for leaf in {leaf for _, _, leaf in parts} if split_counter(leaf)[0] in _TELLING_LEAVES}
+    scopes = {scope for scope, _, leaf in parts if leaf == "recurrent_kernel"}
+    words = set("/".join({scope for scope, _, _ in parts}).split("/"))
+    in_optimizers = any(split_counter(word)[0] in _SLOT_NAMES for word in words)
+    return dict(variables) | {
+        variable.name: _with_role(variable, variables)
+        for variable, (scope, _, leaf) in zip(variables.values(), parts, strict=True)
+        if in_optimizers or leaf in leaves or scope in variables or scope in scopes or not variable.shape
+    }
 
 
 def _with_role(variable: Variable, others: Mapping[str, Variable]) -> Variable:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from itertools import islice
 
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
@@ -40,7 +41,7 @@ class Bundle(TensorStore):
         self.path = prefix
         self._index_path = f"{prefix}.index"
         with blaming(self._index_path):
-            self._table = dict(Table(self._index_path))
+            self._table = Table(self._index_path).entries()
             header = self._read_header()
             self._ends: dict[int, int] = defaultdict(int)
             self.infos = self._read_infos()
@@ -67,13 +68,11 @@ class Bundle(TensorStore):
 
         infos = {}
         parse, ends = protos.BundleEntry.FromString, self._ends
-        for key, value in self._table.items():
-            if not key:
-                continue
+        for key, value in islice(self._table.items(), 1, None):  # after the header
             entry = parse(value)
             size = entry.size
             info = plain_info(entry.shape, entry.dtype, size)
-            if entry.slices:
+            if not size and entry.slices:
                 boxes = tuple(slices.resolve(slices.extents_of(piece), info.shape) for piece in entry.slices)
                 info = info._replace(nbytes=fixed_size(info.shape, info.dtype), slices=boxes)
             elif (end := entry.offset + size) >= ends[shard := entry.shard_id]:
@@ -85,7 +84,7 @@ class Bundle(TensorStore):
     def _entries(self, key: str) -> list[Message]:
         """The entries that hold a tensor's data: its own, or one for each slice."""
         entry = protos.BundleEntry.FromString(self._table[slices.encode_name(key)])
-        if not entry.slices:
+        if not self.infos[key].slices:
             return [entry]
         piece_keys = [slices.slice_key(key, slices.extents_of(piece)) for piece in entry.slices]
         with blaming(self._index_path, key):

@@ -73,6 +73,8 @@ class Hdf5Store(TensorStore):
         seen.add(group.id)
         self.attrs.setdefault(path, {}).update((name, _text(value)) for name, value in group.attrs.items())
         for name in group:
+            if isinstance(name, bytes):
+                raise ValueError("a name is not text")
             key = f"{path}/{name}".removeprefix("/")
             link = group.id.links.get_info(name.encode()).type
             if link == h5py.h5l.TYPE_HARD:

@@ -38,7 +38,7 @@ def encode_name(name: str) -> bytes:
 
 
 def decode_name(name: bytes) -> str:
-    return name.decode(errors="surrogateescape")
+    return name.decode("utf-8", "surrogateescape")
 
 
 def extents_of(proto: Message) -> Box:

@@ -10,6 +10,7 @@ import bisect
 import os
 import struct
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from tfinspect.core import crc
 from tfinspect.core.errors import FormatError
@@ -21,6 +22,7 @@ _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5
 _PLAIN, _SNAPPY = 0, 1
 _MAX_SNAPPY_RATIO = 32  # the format itself cannot exceed 22
+_MAX_KEY_EXPANSION = 64  # keys share their starts, but TensorFlow spells every 16th out in full
 _BLOCK_BYTES = 1 << 18
 _RESTART_INTERVAL = 16
 
@@ -42,18 +44,18 @@ class Table:
             raise FormatError("it does not end as a checkpoint table does, so it was probably cut short")
         after_metaindex = varint.decode(footer, varint.decode(footer, 0)[1])[1]
         index = self._block(footer[after_metaindex:])
-        self._last_keys = [key for key, _ in index]
-        self._handles = [handle for _, handle in index]
+        self._last_keys, self._handles = list(index), list(index.values())
         self._recent: tuple[int, dict[bytes, bytes]] = (-1, {})
 
-    def __iter__(self) -> Iterator[Entry]:
-        previous = None
+    def entries(self) -> dict[bytes, bytes]:
+        entries: dict[bytes, bytes] = {}
         for handle in self._handles:
-            for entry in self._block(handle):
-                if previous is not None and entry[0] <= previous:
-                    raise FormatError("its keys are out of order")
-                previous = entry[0]
-                yield entry
+            block = self._block(handle)
+            keys = [*islice(reversed(entries), 1), *block]
+            if not block or keys != sorted(keys) or keys[0:1] == keys[1:2]:
+                raise FormatError("its keys are out of order")
+            entries |= block
+        return entries
 
     def get(self, key: bytes) -> bytes | None:
         number = bisect.bisect_left(self._last_keys, key)
@@ -61,10 +63,10 @@ class Table:
             return None
         recent = self._recent
         if recent[0] != number:
-            self._recent = recent = (number, dict(self._block(self._handles[number])))
+            self._recent = recent = (number, self._block(self._handles[number]))
         return recent[1].get(key)
 
-    def _block(self, handle: bytes) -> list[Entry]:
+    def _block(self, handle: bytes) -> dict[bytes, bytes]:
         offset, position = varint.decode(handle, 0)
         size, _ = varint.decode(handle, position)
         if offset + size + _TRAILER_BYTES > self._size:
@@ -90,27 +92,31 @@ def _decompress(block: bytes) -> bytes:
         raise FormatError("a compressed block does not decompress") from error
 
 
-def _entries(block: bytes) -> list[Entry]:
+def _entries(block: bytes) -> dict[bytes, bytes]:
     end = len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
-    entries = []
+    entries = {}
     key = b""
-    position = 0
+    position = number = 0
+    room = _MAX_KEY_EXPANSION * len(block)
     while position < end:
-        shared, unshared, length = block[position : position + 3]
+        shared, unshared, length = block[position], block[position + 1], block[position + 2]
         if (shared | unshared | length) < 0x80:
             position += 3
         else:
             shared, position = varint.decode(block, position)
             unshared, position = varint.decode(block, position)
             length, position = varint.decode(block, position)
-        if shared > len(key) or shared + unshared > MAX_KEY_BYTES:
-            raise FormatError(f"a key is malformed or longer than {MAX_KEY_BYTES:,} bytes")
+            if shared + unshared > MAX_KEY_BYTES or (room := room - shared) < 0:
+                raise FormatError(f"a key is longer than {MAX_KEY_BYTES:,} bytes, or the keys expand too far")
+        if shared > len(key):
+            raise FormatError("a key is malformed")
         value_start = position + unshared
         key = key[:shared] + block[position:value_start]
         position = value_start + length
-        entries.append((key, block[value_start:position]))
-    if position != end:
-        raise FormatError("a block's entries overrun it")
+        entries[key] = block[value_start:position]
+        number += 1
+    if position != end or number != len(entries):
+        raise FormatError("a block's entries overrun it or repeat")
     return entries
 
 

@@ -1,12 +1,14 @@
 """The view of `ls`."""
 
 import sys
+from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 
 from tfinspect.analysis.listing import Entry, Listing
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, shape_text, size_text, some
-from tfinspect.render.page import Cell, Page
+from tfinspect.render.page import Page
 
 _NOUNS = {
     Role.WEIGHT: "weight",
@@ -21,25 +23,8 @@ _NOUNS = {
 def listing_page(listing: Listing, page: Page) -> None:
     page.line((listing.path, "bold"), (f"  {listing.format}", "dim"))
     page.gap()
-    shape, size = cache(shape_text), cache(size_text)
-
-    def row(entry: Entry) -> list[Cell]:
-        about = entry.about if entry.name == entry.key else f"{entry.name}  {entry.about}".strip()
-        cells: list[Cell] = [
-            entry.key + " *" * entry.generated,
-            shape(entry.shape),
-            entry.dtype,
-            size(entry.bytes),
-            about,
-        ]
-        return cells if entry.role == Role.WEIGHT else [(str(cell), "dim") for cell in cells]
-
-    page.table(
-        ["key", "shape", "dtype", "size", "what it is"],
-        list(map(row, listing.tensors)),
-        right=[3],
-        wrap=sys.stdout.isatty(),
-    )
+    if listing.tensors:
+        _add_rows(page, listing.tensors)
     page.gap()
     kinds = [count(listing.roles[role], noun) for role, noun in _NOUNS.items() if role in listing.roles]
     page.paragraph(
@@ -47,6 +32,26 @@ def listing_page(listing: Listing, page: Page) -> None:
         "in all.",
         "bold",
     )
-    if any(entry.generated for entry in listing.tensors):
+    if any(map(attrgetter("generated"), listing.tensors)):
         page.paragraph("A generated name: it records only the order of creation.", "dim", lead=("* ", "dim"))
     page.notes(listing.notes)
+
+
+def _add_rows(page: Page, entries: Sequence[Entry]) -> None:
+    keys, shapes, dtypes, sizes, roles, names, generated, abouts = zip(*entries, strict=True)
+    columns = {
+        "key": [f"{key} *" if marked else key for key, marked in zip(keys, generated, strict=True)],
+        "shape": list(map(cache(shape_text), shapes)),
+        "dtype": dtypes,
+        "size": list(map(cache(size_text), sizes)),
+        "what it is": [
+            about if name == key else f"{name}  {about}".strip()
+            for key, name, about in zip(keys, names, abouts, strict=True)
+        ],
+    }
+    if not sys.stdout.isatty():
+        page.plain_table(columns, right=[3])
+        return
+    styles = ["" if role == Role.WEIGHT else "dim" for role in roles]
+    rows = [[(text, style) for text in row] for style, *row in zip(styles, *columns.values(), strict=True)]
+    page.table(list(columns), rows, right=[3])

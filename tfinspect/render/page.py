@@ -6,7 +6,8 @@ All text passes through `printable`, and none is parsed for markup, so names fro
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, TextIO
 
 Span = tuple[str, str]
@@ -70,28 +71,31 @@ class Page:
         inner._trim()
         self._lines += [[], *([("| ", "dim"), *line] for line in inner._lines), []]
 
-    def table(
-        self, header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Sequence[int] = (), wrap: bool = True
-    ) -> None:
-        """Aligned columns, of which empty ones are left out. With `wrap`, those that do not fit go on further lines."""
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Sequence[int] = ()) -> None:
+        """Aligned columns, of which empty ones are left out. Those that do not fit go on further lines."""
         if not rows:
             return
-        columns, widths = [], []
+        columns, styles = [], []
         for number, (title, cells) in enumerate(zip(header, zip(*rows, strict=True), strict=True)):
-            known: dict[Cell, Span] = {cell: _span(cell) for cell in dict.fromkeys(cells)}
-            if any(text for text, _ in known.values()):
-                known[title, "dim"] = (title, "dim")
-                widths.append(max(_width(text) for text, _ in known.values()))
-                padded = {cell: _pad(span, widths[-1], number in right) for cell, span in known.items()}
-                columns.append([padded[title, "dim"], *map(padded.__getitem__, cells)])
-        breaks = self._breaks(widths) if wrap else []
-        if not breaks:
-            self._lines += map(list, zip(*columns, strict=True))
-            return
-        for row in zip(*columns, strict=True):
+            texts, column_styles = zip(*map(_span, cells), strict=True)
+            if any(texts):
+                columns.append(_aligned([title, *texts], number in right))
+                styles.append(["dim", *column_styles])
+        breaks = self._breaks([_width(column[0]) for column in columns])
+        for texts, row_styles in zip(zip(*columns, strict=True), zip(*styles, strict=True), strict=True):
+            row = [(text + _GAP, style) for text, style in zip(texts, row_styles, strict=True)]
             for start, end in zip([0, *breaks], [*breaks, len(row)], strict=True):
-                if any(text.strip() for text, _ in row[start:end]):
+                if any(text.strip() for text in texts[start:end]):
                     self._lines.append([("    " * bool(start), ""), *row[start:end]])
+
+    def plain_table(self, columns: Mapping[str, Sequence[str]], right: Sequence[int] = ()) -> None:
+        """A table for a pipe: one unstyled line for each row, however many and however long they are."""
+        aligned = [
+            _aligned([title, *(texts if "".join(texts).isprintable() else map(printable, texts))], number in right)
+            for number, (title, texts) in enumerate(columns.items())
+            if any(texts)
+        ]
+        self._lines.append([("\n".join(map(str.rstrip, map(_GAP.join, zip(*aligned, strict=True)))), "")])
 
     def _breaks(self, widths: Sequence[int]) -> list[int]:
         breaks, used = [], 0
@@ -151,6 +155,9 @@ class Page:
         console.print(Segments(segments), soft_wrap=True, end="")
 
 
-def _pad(span: Span, width: int, right: bool) -> Span:
-    padding = " " * (width - _width(span[0]))
-    return (padding + span[0] if right else span[0] + padding) + _GAP, span[1]
+def _aligned(texts: list[str], right: bool) -> list[str]:
+    justify = str.rjust if right else str.ljust
+    if "".join(texts).isascii():
+        return list(map(justify, texts, repeat(max(map(len, texts)))))
+    width = max(map(_width, texts))
+    return [justify(text, width + len(text) - _width(text)) for text in texts]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfinspect.core.errors import DamageError, InputError
-from tfinspect.core.model import Model, Role, Saved, Variable
+from tfinspect.core.model import Model, Role, Saved, Variable, stored_variables
 from tfinspect.core.names import natural_order
 from tfinspect.core.roles import assign_roles
 from tfinspect.core.tensors import TensorStore, fits
@@ -28,8 +28,10 @@ def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | Non
     store = open_store(checkpoint)
     if store.is_keras or OBJECT_GRAPH_KEY in store:
         return _open_layered(store, saved_graph)
-    keys = sorted(store, key=natural_order) if len(store) < _WORTH_SORTING else store
-    stored = assign_roles({key: Variable(key, *store.infos[key][:2], key) for key in keys})
+    infos = store.infos
+    if len(infos) < _WORTH_SORTING:
+        infos = {key: infos[key] for key in sorted(infos, key=natural_order)}
+    stored = assign_roles(stored_variables(infos))
     if saved_graph is not None:
         graph = _describe(graphs.read_graph(storage.as_path(saved_graph)))
         if misfit := _misfit(graph, store):
