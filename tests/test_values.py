@@ -1,5 +1,7 @@
 """`show`, `stats`, `diff` and `export`."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -7,12 +9,14 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from safetensors import deserialize
 from safetensors.numpy import load_file
 
 import tfinspect
+from tests.data import CORPUS, needs_data
 from tests.graphs import export, net, save, v1
 from tests.keras_nets import stack
-from tests.test_reading import save_tensors
+from tests.test_reading import DTYPES, sample, save_tensors
 from tfinspect.analysis.moments import Moments, in_blocks
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -168,3 +172,106 @@ def test_diff_compares_values_and_measures_beside_infinities():
     changes = {each.name: each for each in tfinspect.diff("a", "b").tensors}
     assert changes["bits"].status == "changed"
     assert changes["mask"].relative == 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "relative", "largest"),
+    [
+        (np.int64([2**62]), np.int64([2**62 + 1]), 2.0**-62, 1),
+        (np.uint64([2**64 - 1]), np.uint64([2**64 - 3]), 2.0**-63, 2),
+        (np.int64([-(2**63)]), np.int64([2**63 - 1]), 2, 2.0**64),
+        (np.int64([2**62 + 1]), np.uint64([2**62]), 2.0**-62, 1),
+        (np.int64([2**53 + 1]), np.float64([2**53]), 2.0**-53, 1),
+        (np.int8([-128]), np.int8([127]), 255 / 128, 255),
+        (np.uint8([3]), np.uint8([2]), 1 / 3, 1),
+        (np.float32([3e38]), np.float32([-3e38]), 2, 6e38),
+        (np.full(70_000, 3e38, np.float32), np.full(70_000, -3e38, np.float32), 2, 6e38),
+        (np.float32([2.0**-149]), np.float32([0]), 1, 2.0**-149),
+        (np.float16([6e4]), np.float16([-6e4]), 2, 12e4),
+        (np.full(9, 1e308), np.full(9, 5e307), 0.5, 5e307),
+        (np.float64([1e308]), np.float64([-1e308]), 2, np.inf),
+        (np.complex64([3e38j]), np.complex64([-3e38j]), 2, 6e38),
+        (np.float32([4]), np.complex64([4 + 3j]), 0.75, 3),
+        (np.array([True, False]), np.array([True, True]), 1, 1),
+        (np.float32([0.1]), np.float64([0.1]), 1.4901161e-8, 1.4901161e-9),
+        (np.float32([0]), np.float32([2]), np.inf, 2),
+        (np.float32([np.nan, 2]), np.float32([np.nan, 3]), 0.5, 1),
+        (np.float32([1, 2]), np.float32([1, np.nan]), np.nan, np.nan),
+        (np.float32([1, 2]), np.float32([1, np.inf]), np.inf, np.inf),
+        (np.float32([np.nan, np.inf, 0]), np.float64([np.nan, np.inf, -0.0]), 0, 0),
+        (np.float16([2]), tf.constant([2], tf.bfloat16), 0, 0),
+        (["a"], ["b"], None, None),
+        (["a"], np.float32([1]), None, None),
+    ],
+)
+def test_diff_measures_every_type(old, new, relative, largest):
+    save_tensors("a", {"w": old})
+    save_tensors("b", {"w": new})
+    found = tfinspect.diff("a", "b")
+    for each in (*found.tensors, *found.layers):
+        assert each.status == ("identical" if largest == 0 else "changed")
+        np.testing.assert_allclose(
+            np.array([each.relative, each.largest], float), np.array([relative, largest], float), 1e-6
+        )
+        assert (each.relative is None) == (relative is None)
+
+
+def test_strings_have_no_size_of_change(cli):
+    save_tensors("a", {"lookup/words": ["a"], "lookup/w": np.float32([2]), "title/text": ["a"]})
+    save_tensors("b", {"lookup/words": ["a"], "lookup/w": np.float32([3]), "title/text": ["b"]})
+    lookup, title = (line.split() for line in cli("diff", "a", "b").out.splitlines()[-2:])
+    assert (lookup[2:5], title[2:]) == (["changed", "50.0%", "1"], ["changed"])
+
+
+@pytest.mark.parametrize("command", [["stats"], ["diff", "c"], ["export", "-o", "c.npz"]])
+def test_filter_that_matches_nothing(cli, command):
+    save_tensors("c", {"kernel": [1.0]})
+    result = cli(*command, "c", "--match", "nope")
+    assert result.status == 2 and "--match 'nope' matches no tensor" in result.err and "It has kernel." in result.err
+
+
+@needs_data
+def test_gates_that_are_stored_apart_are_told_apart(cli):
+    path = CORPUS / "keras1-lstm/simple_lstm_tf_keras_1_weights.h5"
+    names = [line.split()[0] for line in cli("stats", path).out.splitlines() if line.startswith("lstm_1")]
+    assert len(set(names)) == 12 and all(tfinspect.show(path, name).key == name for name in names)
+    assert "several tensors" in cli("show", path, "lstm_1/kernel").err
+    assert len(tfinspect.export(path, "w.npz", names=True).tensors) == 14
+
+
+def test_long_strings_names_and_paths_fit_80_columns(cli):
+    path, key = "folder" * 20 + "/c", "scope/" * 20 + "w"
+    save_tensors(path, {key: NOISE[:9], "one": "x" * 300, "row": ["x" * 300] * 3, "grid": [["x" * 300] * 2] * 2})
+    commands = [["show", path, each] for each in (key, "one", "row", "grid")] + [["stats", path], ["diff", path, path]]
+    for command in [*commands, *([*each, "--all"] for each in commands), ["export", path, "-o", f"{path}.npz"]]:
+        assert max(map(len, cli(*command).out.splitlines())) <= 80, command
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_export_of_every_type(dtype):
+    tensors = {"matrix": sample(dtype), "scalar": sample(dtype, ()), "empty": sample(dtype, (0, 3))}
+    save_tensors("c", {**tensors, "odd": np.int8([1, 2, 3])})
+    tfinspect.export("c", "c.npz")
+    exported = tfinspect.export("c", "c.safetensors")
+    held = dict(deserialize(Path("c.safetensors").read_bytes()))
+    for key, value in tensors.items():
+        assert np.load("c.npz")[key].tolist() == value.tolist() and np.load("c.npz")[key].shape == value.shape
+        if dtype == "complex128":
+            assert key in exported.skipped
+        else:
+            expected = np.asarray(value).astype(exported.widened.get(key, value.dtype))
+            assert (tuple(held[key]["shape"]), bytes(held[key]["data"])) == (value.shape, expected.tobytes())
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5", "m.h5", "checkpoint"])
+def test_export_drops_all_of_the_optimizer_and_nothing_else(name):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), keras.layers.BatchNormalization()])
+    model.compile("adam", "mse")
+    model.fit(NOISE[:32].reshape(8, 4), NOISE[:24].reshape(8, 3), verbose=0)
+    {"checkpoint": tf.train.Checkpoint(model=model).write, "m.weights.h5": model.save_weights}.get(name, model.save)(
+        name
+    )
+    weights, state = ([each.numpy().tobytes() for each in part] for part in (model.weights, model.optimizer.variables))
+    for drop, expected in ((True, weights), (False, weights + state)):
+        tfinspect.export(name, "m.safetensors", drop_optimizer=drop, overwrite=True)
+        assert sorted(each.tobytes() for each in load_file("m.safetensors").values()) == sorted(expected)

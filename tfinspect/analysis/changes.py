@@ -9,19 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.analysis.moments import blocks_of, computable, in_blocks, is_numeric, largest_of, norm
+from tfinspect.analysis.distances import Distance, combined, distance
+from tfinspect.analysis.filters import require_match
+from tfinspect.analysis.moments import blocks_of, in_blocks, is_numeric
 from tfinspect.analysis.parallel import work_through
 from tfinspect.core.errors import InputError
 from tfinspect.core.model import Model, Role, Saved, Variable
 from tfinspect.core.names import scope_and_leaf, select
 from tfinspect.core.partitions import join_named_parts
-from tfinspect.core.tensors import Array, Shape, TensorStore, bytes_of, fixed_size
+from tfinspect.core.tensors import Array, Shape, TensorStore, fixed_size
 from tfinspect.formats.storage import PathLike
 from tfinspect.render.displayed import Displayed
 from tfinspect.restoring.hints import Hints, Rules, read_rules
 from tfinspect.restoring.match.matcher import match as match_models
 from tfinspect.restoring.match.matcher import with_cells_for
-from tfinspect.restoring.repair import saved_value
 from tfinspect.restoring.saved import open_saved
 
 
@@ -45,7 +46,7 @@ class Change(NamedTuple):
     shape_a: Shape | None
     shape_b: Shape | None
     paired_by: str | None = None  # the matcher's evidence, `values`, or just the same `key`
-    relative: float | None = None  # the norm of the change over the norm in A
+    relative: float | None = None  # the norm of the change over the norm in A; None for strings
     largest: float | None = None  # the largest change of one element
     same_as: str | None = None  # another key in A that has these very values
     damage: str | None = None
@@ -70,11 +71,9 @@ class Diff(Displayed):
     notes: tuple[str, ...]
 
 
-class _Distance(NamedTuple):
-    identical: bool
-    change: float = 0.0  # norms
-    before: float = 0.0
-    largest: float = 0.0
+class _Outcome(NamedTuple):
+    status: Kind
+    distance: Distance | None = None  # only numbers have one
     damage: str | None = None
 
 
@@ -98,6 +97,11 @@ class _Comparison:
             self._by_form[each.shape, each.dtype].append(each)
 
     def run(self, patterns: str | Sequence[str]) -> Diff:
+        a, b = self._saved
+        names = [
+            name for model in (self._b, self._a) for each in _chosen(model) for name in (each.name, *each.stored_keys)
+        ]
+        require_match("--match", patterns, names, "tensor", f"{a.store.path} or {b.store.path}")
         self._pair_the_rest()
         mine, taken = _chosen(self._b, patterns), set(self._pairs.values())
         paired = [each for each in mine if each.name in self._pairs and each.shape == self._before(each).shape]
@@ -105,19 +109,18 @@ class _Comparison:
             "comparing",
             paired,
             lambda each: fixed_size(each.shape or (), each.dtype),
-            lambda each: self._distance(self._before(each), each),
+            lambda each: self._compare(self._before(each), each),
         )
-        distances = {each.name: distance for each, distance in zip(paired, measured, strict=True)}
+        outcomes = {each.name: outcome for each, outcome in zip(paired, measured, strict=True)}
         doubted = {other for each in mine if each.name not in self._pairs for other in self._doubts.get(each.name, ())}
-        changes = [self._change(each, distances.get(each.name)) for each in mine]
+        changes = [self._change(each, outcomes.get(each.name)) for each in mine]
         changes += [
             Change(each.name, Kind.REMOVED, each.role, _layer(self._a, each), each.key, None, each.shape, None)
             for each in _chosen(self._a, patterns)
             if each.name not in taken and each.name not in doubted
         ]
-        a, b = self._saved
         return Diff(
-            a.store.path, b.store.path, tuple(_by_layer(changes, distances)), tuple(changes), (*a.notes, *b.notes)
+            a.store.path, b.store.path, tuple(_by_layer(changes, outcomes)), tuple(changes), (*a.notes, *b.notes)
         )
 
     def _before(self, variable: Variable) -> Variable:
@@ -154,27 +157,25 @@ class _Comparison:
             varied = len(found) == 1 and any((block != block[0]).any() for block in blocks_of(b, variable.key or ""))
         except InputError:
             return None
-        return found[0] if varied and self._distance(found[0], variable).identical else None
+        return found[0] if varied and self._compare(found[0], variable).status == Kind.IDENTICAL else None
 
-    def _distance(self, before: Variable, after: Variable) -> _Distance:
+    def _compare(self, before: Variable, after: Variable) -> _Outcome:
         a, b = (side.store for side in self._saved)
         try:
             if not (is_numeric(before.dtype) and is_numeric(after.dtype)):
-                return _Distance(
-                    bool(np.array_equal(saved_value(a, before, before), saved_value(b, after, after))),
-                    math.nan,
-                    largest=math.nan,
-                )
+                same = np.array_equal(_value(a, before), _value(b, after))
+                return _Outcome(Kind.IDENTICAL if same else Kind.CHANGED)
             cut_alike = (
                 _is_plain(before)
                 and _is_plain(after)
                 and a.infos[before.key or ""].slices == b.infos[after.key or ""].slices
             )
-            return _measure(_blocks(a, before, cut_alike), _blocks(b, after, cut_alike))
+            found = distance(_blocks(a, before, cut_alike), _blocks(b, after, cut_alike))
         except InputError as error:
-            return _Distance(False, damage=str(error))
+            return _Outcome(Kind.DAMAGED, damage=str(error))
+        return _Outcome(Kind.CHANGED if found.largest else Kind.IDENTICAL, found)
 
-    def _change(self, variable: Variable, distance: _Distance | None) -> Change:
+    def _change(self, variable: Variable, outcome: _Outcome | None) -> Change:
         change = Change(
             variable.name,
             Kind.ADDED,
@@ -192,19 +193,15 @@ class _Comparison:
             )
         elif variable.name in self._doubts:
             change = change._replace(status=Kind.AMBIGUOUS)
-        if distance and distance.damage:
-            return change._replace(status=Kind.DAMAGED, damage=distance.damage)
-        if distance and distance.identical:
-            return change._replace(status=Kind.IDENTICAL, relative=0.0, largest=0.0)
-        if distance:
-            change = change._replace(
-                status=Kind.CHANGED, relative=_ratio(distance.change, distance.before), largest=distance.largest
-            )
-        twin = self._twin(variable)
+        if outcome:
+            change = change._replace(status=outcome.status, damage=outcome.damage)
+        if outcome and outcome.distance:
+            change = change._replace(relative=outcome.distance.relative, largest=outcome.distance.largest)
+        twin = None if change.status in (Kind.IDENTICAL, Kind.DAMAGED) else self._twin(variable)
         return change._replace(same_as=twin.key if twin else None)
 
 
-def _chosen(model: Model, patterns: str | Sequence[str]) -> list[Variable]:
+def _chosen(model: Model, patterns: str | Sequence[str] = ()) -> list[Variable]:
     variables = [each for each in model.in_dataflow_order() if each.role != Role.METADATA]
     return [each for each in variables if select([each.name, *each.stored_keys], patterns)]
 
@@ -213,60 +210,18 @@ def _is_plain(variable: Variable) -> bool:
     return variable.key is not None and variable.derivation is None
 
 
+def _value(store: TensorStore, variable: Variable) -> Array:
+    if _is_plain(variable):
+        return store[variable.key or ""]
+    from tfinspect.restoring.repair import saved_value
+
+    return saved_value(store, variable, variable)
+
+
 def _blocks(store: TensorStore, variable: Variable, any_order: bool) -> Iterator[Array]:
-    return (
-        blocks_of(store, variable.key or "", any_order)
-        if _is_plain(variable)
-        else in_blocks([saved_value(store, variable, variable)])
-    )
-
-
-def _side_by_side(first: Iterator[Array], second: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
-    """Equal lengths from two streams, both of which are read to their ends, where their checksums are."""
-    right = np.zeros(0)
-    for left in first:
-        while len(left):
-            right = right if len(right) else next(second)
-            length = min(len(left), len(right))
-            yield left[:length], right[:length]
-            left, right = left[length:], right[length:]
-    next(second, None)
-
-
-def _measure(first: Iterator[Array], second: Iterator[Array]) -> _Distance:
-    identical, change, before, largest = True, 0.0, 0.0, 0.0
-    scratch = np.zeros(0)
-    with np.errstate(all="ignore"):
-        for old, new in _side_by_side(first, second):
-            identical = identical and (
-                bool((old == new).all()) or (old.dtype == new.dtype and bytes_of(old) == bytes_of(new))
-            )
-            old, new = _subtractable(old), _subtractable(new)
-            size = norm(computable(old))
-            before = math.hypot(before, size if math.isfinite(size) else norm(computable(old[np.isfinite(old)])))
-            if not identical:
-                if len(scratch) != len(old):
-                    scratch = np.empty(len(old), np.result_type(old, new))
-                step = computable(np.subtract(new, old, out=scratch))
-                if not math.isfinite(size := largest_of(step)):  # a NaN or infinity that was there before is no change
-                    step[(old == new) | ((old != old) & (new != new))] = 0
-                    size = largest_of(step)
-                change, largest = math.hypot(change, norm(step)), np.maximum(largest, size)
-    return _Distance(identical, change, before, float(largest))
-
-
-def _subtractable(block: Array) -> Array:
-    return (
-        block
-        if block.dtype.kind == "c"
-        else block.astype(np.float64)
-        if block.dtype.kind in "iub"
-        else computable(block)
-    )
-
-
-def _ratio(change: float, before: float) -> float:
-    return change / before if before else math.inf * change if change else 0.0
+    if _is_plain(variable):
+        return blocks_of(store, variable.key or "", any_order)
+    return in_blocks([_value(store, variable)])
 
 
 def _layer(model: Model, variable: Variable) -> str:
@@ -282,7 +237,7 @@ def _layer(model: Model, variable: Variable) -> str:
     return scope or owner.name
 
 
-def _by_layer(changes: Sequence[Change], distances: dict[str, _Distance]) -> Iterator[LayerChange]:
+def _by_layer(changes: Sequence[Change], outcomes: dict[str, _Outcome]) -> Iterator[LayerChange]:
     layers = defaultdict(list)
     for change in (each for each in changes if each.role == Role.WEIGHT):
         layers[change.layer, change.status == Kind.REMOVED].append(change)
@@ -293,10 +248,11 @@ def _by_layer(changes: Sequence[Change], distances: dict[str, _Distance]) -> Ite
             if len(kinds) == 1
             else next((kind for kind in (Kind.DAMAGED, Kind.RESHAPED) if kind in kinds), Kind.CHANGED)
         )
-        measured = [distances[each.name] for each in members if each.relative is not None]
-        relative = _ratio(
-            math.hypot(*(each.change for each in measured)), math.hypot(*(each.before for each in measured))
-        )
         size = sum(math.prod(each.shape_b or each.shape_a or ()) for each in members)
-        largest = float(np.max([each.largest for each in measured])) if measured else None
-        yield LayerChange(layer, status, size, relative if measured else None, largest)
+        if measured := [
+            found for each in members if each.relative is not None and (found := outcomes[each.name].distance)
+        ]:
+            total = combined(measured)
+            yield LayerChange(layer, status, size, total.relative, total.largest)
+        else:
+            yield LayerChange(layer, status, size, None, None)

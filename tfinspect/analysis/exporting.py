@@ -11,6 +11,7 @@ import numpy as np
 
 from tfinspect.analysis.listing import Entry, entries_of
 from tfinspect.analysis.moments import blocks_of, is_numeric
+from tfinspect.analysis.values import distinct_names, matching_entries
 from tfinspect.core import dtypes
 from tfinspect.core.errors import UsageError
 from tfinspect.core.model import Role
@@ -64,11 +65,12 @@ def export(
     output.guard([out], saved.store.files, overwrite)
     entries = [
         each
-        for each in entries_of(saved, match)
+        for each in matching_entries(saved, match)
         if not (drop_optimizer and (each.role.is_optimizer_state or each.role == Role.METADATA))
     ]
     types = {each.key: _held_as(each.dtype, is_npz) for each in entries}
-    labelled = [(each.name if names else each.key, each, dtype) for each in entries if (dtype := types[each.key])]
+    labels = distinct_names(entries_of(saved)) if names else {}
+    labelled = [(labels.get(each.key, each.key), each, dtype) for each in entries if (dtype := types[each.key])]
     chosen = {label: (entry, dtype) for label, entry, dtype in labelled}
     if (
         not chosen

@@ -41,22 +41,10 @@ def computable(block: Array) -> Array:
     return block if block.dtype.kind in "iu" or block.dtype.itemsize >= 4 else block.astype(np.float32)
 
 
-def largest_of(block: Array) -> float:
-    return float(max(block.max(), -block.min()))
-
-
-def norm(block: Array) -> float:
-    """The square root of the sum of squares, without overflow."""
-    if (
-        block.dtype == np.float32
-        and len(block) >= _WORTH_FLOAT32
-        and _SAFE[0] < (found := math.sqrt(_sum(block, squared=True))) < _SAFE[1]
-    ):
-        return found
-    if not (largest := largest_of(block)) or not math.isfinite(largest):
-        return largest
-    scaled = block.astype(np.float64) / largest
-    return largest * math.sqrt(scaled.dot(scaled))
+def quick_sum_of_squares(block: Array) -> float | None:
+    """Of float32 values, or None if their squares are too large or small for that type."""
+    total = _sum(block, squared=True)
+    return total if _SAFE[0] < math.sqrt(total) < _SAFE[1] else None
 
 
 def _sum(block: Array, squared: bool) -> float:

@@ -1,27 +1,30 @@
 """`stats` and `show`: what the values in a checkpoint look like."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfinspect.analysis.filters import require_match
 from tfinspect.analysis.listing import Entry, entries_of
 from tfinspect.analysis.moments import Moments, blocks_of, computable, in_blocks, is_numeric
 from tfinspect.analysis.parallel import work_through
 from tfinspect.core import dtypes
 from tfinspect.core.errors import InputError, UsageError
-from tfinspect.core.model import Role
+from tfinspect.core.model import Role, Saved
 from tfinspect.core.names import not_found
 from tfinspect.core.tensors import Array, Shape, TensorStore
-from tfinspect.core.words import shape_text
+from tfinspect.core.words import shape_text, some
 from tfinspect.formats.storage import PathLike
 from tfinspect.render.displayed import Displayed
 from tfinspect.restoring.saved import open_saved
 
 MAX_SHOWN = 10_000  # values
 _BINS = 20
+_LONGEST_STRING = 200  # bytes
 
 
 class TensorStats(NamedTuple):
@@ -88,8 +91,21 @@ def stats(path: PathLike, *, match: str | Sequence[str] = ()) -> Stats:
             return _blank(entry)._replace(damage=str(error))
         return _blank(entry)
 
-    tensors = work_through("reading values", entries_of(saved, match), lambda entry: entry.bytes, measure)
+    tensors = work_through("reading values", matching_entries(saved, match), lambda entry: entry.bytes, measure)
     return Stats(store.path, not any(each.damage or each.nan for each in tensors), tuple(tensors), saved.notes)
+
+
+def matching_entries(saved: Saved, patterns: str | Sequence[str]) -> list[Entry]:
+    if not (entries := entries_of(saved, patterns)):
+        require_match("--match", patterns, (each.key for each in entries_of(saved)), "tensor", saved.store.path)
+    return entries
+
+
+def distinct_names(entries: Iterable[Entry | TensorStats]) -> dict[str, str]:
+    """Each key's variable name, or the key itself where a variable is stored as several tensors."""
+    names = {each.key: each.name for each in entries}
+    uses = Counter(names.values())
+    return {key: name if uses[name] == 1 else key for key, name in names.items()}
 
 
 def _blank(entry: Entry) -> TensorStats:
@@ -106,10 +122,13 @@ def show(path: PathLike, key: str, index: str = "") -> Shown:
     """One tensor, by its key or its variable's name. `index` is a numpy slice, and may end the key: `w[0,:4]`."""
     saved = open_saved(path)
     store, listed = saved.store, entries_of(saved)
-    entries = {entry.name: entry for entry in listed} | {entry.key: entry for entry in listed}
+    names = distinct_names(listed)
+    entries = {names[entry.key]: entry for entry in listed} | {entry.key: entry for entry in listed}
     if key not in entries and key.endswith("]") and not index:
         key, _, index = key[:-1].rpartition("[")
     entry = entries.get(key) or entries.get(key.removesuffix(":0"))
+    if entry is None and (keys := [each.key for each in listed if each.name == key]):
+        raise UsageError(f"{store.path} stores {key} as several tensors. Name one of {some(keys, joiner='or')}.")
     if entry is None:
         raise UsageError(not_found(key, entries, store.path))
     blocks: Callable[[], Iterator[Array]]
@@ -193,10 +212,12 @@ def _histogram(blocks: Iterable[Array], low: float, high: float) -> Histogram:
     return Histogram([*(low + width * number for number in range(len(counts))), high], counts.tolist())
 
 
+def _decoded(string: bytes) -> str:
+    return string[:_LONGEST_STRING].decode(errors="backslashreplace") + "..." * (len(string) > _LONGEST_STRING)
+
+
 def _listed(values: Array) -> Any:
     if values.dtype.kind in "Oc":
-        text = np.frompyfunc(
-            lambda each: each[:200].decode(errors="backslashreplace") if isinstance(each, bytes) else str(each), 1, 1
-        )
+        text = np.frompyfunc(lambda each: _decoded(each) if isinstance(each, bytes) else str(each), 1, 1)
         return np.asarray(text(values), object).tolist()
     return (values if values.dtype.kind == "b" else computable(values)).tolist()

@@ -9,6 +9,7 @@ from tfinspect.analysis.changes import Diff, Kind, LayerChange
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, figure, some
 from tfinspect.render.findings import add_fold_note, folded
+from tfinspect.render.fitting import add_notes, add_paragraph, add_table
 from tfinspect.render.page import Cell, Page
 
 _COLOURS = {Kind.IDENTICAL: "green", Kind.CHANGED: "yellow", Kind.ADDED: "cyan", Kind.RESHAPED: "magenta"}
@@ -19,11 +20,11 @@ def diff_page(diff: Diff, page: Page) -> None:
     page.paragraph(
         f"{count(len(diff.layers), 'layer')}: {_tally([each.status for each in diff.layers]) or 'no weights'}.", "bold"
     )
-    page.paragraph(f"From {diff.a} to {diff.b}.", "dim")
+    add_paragraph(page, f"From {diff.a} to {diff.b}.", "dim")
     page.gap()
     rows = list(_rows(diff.layers, fold=not page.everything))
     shown = folded(page, rows, _ROWS)
-    page.table(["layer", "parameters", "status", "change", "largest", ""], shown, right=[1, 3, 4])
+    add_table(page, ["layer", "parameters", "status", "change", "largest", ""], shown, right=[1, 3, 4])
     add_fold_note(page, len(rows), len(shown), "row")
     page.gap()
     if others := _tally([each.status for each in diff.tensors if each.role != Role.WEIGHT]):
@@ -33,9 +34,9 @@ def diff_page(diff: Diff, page: Page) -> None:
     twins = [f"{each.b} has the values of {each.same_as}" for each in weights if each.same_as]
     by_key = [each.name for each in weights if each.paired_by == "key"]
     most = len(weights) if page.everything else 2
-    page.notes([f"The same values under another name: {some(twins + moved, most)}."] * bool(moved or twins))
-    page.notes([f"Paired by key alone, since nothing else places them: {some(by_key, most)}."] * bool(by_key))
-    page.notes([*list(dict.fromkeys(each.damage for each in diff.tensors if each.damage))[:3], *diff.notes])
+    add_notes(page, [f"The same values under another name: {some(twins + moved, most)}."] * bool(moved or twins))
+    add_notes(page, [f"Paired by key alone, since nothing else places them: {some(by_key, most)}."] * bool(by_key))
+    add_notes(page, [*list(dict.fromkeys(each.damage for each in diff.tensors if each.damage))[:3], *diff.notes])
 
 
 def _tally(statuses: Sequence[Kind]) -> str:
@@ -58,18 +59,15 @@ def _rows(layers: Sequence[LayerChange], fold: bool) -> Iterator[list[Cell]]:
                 "",
             ]
             continue
-        for each in run:
-            relative = each.relative or 0.0
-            share = (
-                f"{relative:.1%}" if 0.001 <= relative < 100 else figure(100 * relative) + "%" * math.isfinite(relative)
-            )
-            bar = "\u2588" * (math.ceil(_BAR * relative / top) if math.isfinite(relative) else _BAR)
-            changed = bool(relative)
-            yield [
-                each.layer,
-                f"{each.parameters:,}",
-                styled,
-                share * changed,
-                figure(each.largest) * changed,
-                (bar, "yellow"),
-            ]
+        yield from ([each.layer, f"{each.parameters:,}", styled, *_figures(each, top)] for each in run)
+
+
+def _figures(layer: LayerChange, top: float) -> list[Cell]:
+    """The relative change, the largest one, and a bar where there is a size to draw."""
+    relative, largest = layer.relative, layer.largest
+    if relative is None or not largest:
+        return ["", "", ""]
+    if not math.isfinite(relative):
+        return ["from 0" if math.isfinite(largest) else (figure(relative), "bold red"), figure(largest), ""]
+    share = f"{relative:.1%}" if 0.001 <= relative < 100 else f"{figure(100 * relative)}%"
+    return [share, figure(largest), ("\u2588" * math.ceil(_BAR * (relative / top)), "yellow")]

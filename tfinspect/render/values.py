@@ -4,19 +4,20 @@ import math
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
+from tfinspect.analysis.values import Histogram, Shown, Stats, TensorStats, distinct_names
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, figure, shape_text, size_text, some
 from tfinspect.render.findings import add_fold_note, folded
+from tfinspect.render.fitting import add_notes, add_paragraph, add_table, pieces
 from tfinspect.render.page import Cell, Page
 
 if TYPE_CHECKING:
     from tfinspect.analysis.exporting import Exported
-    from tfinspect.analysis.values import Histogram, Shown, Stats, TensorStats
 
 _ROWS, _PREVIEW_ROWS, _BAR = 40, 8, 40
 
 
-def stats_page(stats: "Stats", page: Page) -> None:
+def stats_page(stats: Stats, page: Page) -> None:
     damaged = defaultdict(list)
     for each in (each for each in stats.tensors if each.damage):
         damaged[each.damage].append(each.key)
@@ -25,7 +26,8 @@ def stats_page(stats: "Stats", page: Page) -> None:
         f"{len(tainted):,} with NaN or Inf"
     ] * bool(tainted)
     lead = ("OK  ", "bold green") if stats.ok else ("BAD  ", "bold red")
-    page.paragraph(
+    add_paragraph(
+        page,
         f"{count(len(stats.tensors), 'tensor')} in {stats.path}: {some(troubles) or 'all intact and finite'}.",
         "bold",
         lead=lead,
@@ -37,33 +39,36 @@ def stats_page(stats: "Stats", page: Page) -> None:
         [each for each in readable if page.everything or each.role.stands_alone or each.nan or each.inf] or readable,
         _ROWS,
     )
-    page.table(["tensor", "min", "max", "mean", "std", "zeros", "NaN, Inf"], list(map(_row, shown)), right=range(1, 7))
+    names = distinct_names(stats.tensors)
+    rows = [_row(each, names[each.key]) for each in shown]
+    add_table(page, ["tensor", "min", "max", "mean", "std", "zeros", "NaN, Inf"], rows, right=range(1, 7))
     add_fold_note(page, len(readable), len(shown), "tensor")
     page.gap()
     for message, keys in folded(page, list(damaged.items()), 10):
         named = "" if keys[0] in str(message) else f" This affects {some(keys, len(keys) if page.everything else 5)}."
-        page.paragraph(f"{message}{named}", lead=("damaged: ", "red"))
+        add_paragraph(page, f"{message}{named}", lead=("damaged: ", "red"))
     if len(damaged) > 10 and not page.everything:
-        page.paragraph(
+        add_paragraph(
+            page,
             f"Also: {some([key for keys in list(damaged.values())[10:] for key in keys], 50)}.",
             lead=("damaged: ", "red"),
         )
-    page.notes(stats.notes)
+    add_notes(page, stats.notes)
 
 
-def _row(stats: "TensorStats") -> list[Cell]:
+def _row(stats: TensorStats, name: str) -> list[Cell]:
     size = math.prod(stats.shape)
     zeros = f"{stats.zeros / size:.0%}" if stats.zeros * 200 > size else "<1%" if stats.zeros else ""
     odd = (f"{stats.nan:,}, {stats.inf:,}" * bool(stats.nan or stats.inf), "bold red")
-    name = (stats.name, "" if stats.role == Role.WEIGHT else "dim")
-    return [name, *(figure(each) for each in (stats.min, stats.max, stats.mean, stats.std)), zeros, odd]
+    label = (name, "" if stats.role == Role.WEIGHT else "dim")
+    return [label, *(figure(each) for each in (stats.min, stats.max, stats.mean, stats.std)), zeros, odd]
 
 
-def shown_page(shown: "Shown", page: Page) -> None:
+def shown_page(shown: Shown, page: Page) -> None:
     stats = shown.stats
     part = f"[{shown.index}] of {shape_text(shown.stored_shape)}: " * bool(shown.index)
-    page.line((shown.key, "bold"))
-    page.paragraph(f"{part}{stats.dtype} {shape_text(stats.shape)}  {shown.about}", "dim")
+    add_paragraph(page, shown.key, "bold")
+    add_paragraph(page, f"{part}{stats.dtype} {shape_text(stats.shape)}  {shown.about}", "dim")
     page.gap()
     _add_values(page, shown)
     page.gap()
@@ -78,36 +83,38 @@ def shown_page(shown: "Shown", page: Page) -> None:
         _add_histogram(page, shown.histogram)
 
 
-def _add_values(page: Page, shown: "Shown") -> None:
-    def rows_of(values: Any, index: tuple[int, ...]) -> list[tuple[tuple[int, ...], list[Any]]]:
-        if values and isinstance(values[0], list):
-            return [row for number, inner in enumerate(values) for row in rows_of(inner, (*index, number))]
-        return [(index, values)]
-
-    rows = rows_of(shown.values if isinstance(shown.values, list) else [shown.values], ())
-    kept, cut = folded(page, rows, _PREVIEW_ROWS), not shown.complete
+def _add_values(page: Page, shown: Shown) -> None:
+    rows = _rows_of(shown.values if isinstance(shown.values, list) else [shown.values], ())
+    kept = folded(page, rows, _PREVIEW_ROWS)
     labels = [f"[{','.join(map(str, index))}] " * bool(index) for index, _ in kept]
-    texts = [[figure(value) if isinstance(value, float) else repr(value) for value in values] for _, values in kept]
-    width, margin = (
-        max((len(text) for row in texts for text in row[:20]), default=0) + 1,
-        max(map(len, labels), default=0),
-    )
+    margin = max(map(len, labels), default=0)
+    room, in_columns = max(page.width - margin - len(" ..."), 20), len(rows) > 1 and not page.everything
+    texts = [[_value_text(value, room - 1 if in_columns else None) for value in values] for _, values in kept]
+    width = max((len(text) for row in texts for text in row[: room // 2]), default=0) + 1
+    most = max(1, room // width) * (1 if len(rows) > 1 else 4)
     for label, row in zip(labels, texts, strict=True):
-        fitting = folded(page, row, max(1, (page.width - margin - 4) // width) * (1 if len(rows) > 1 else 4))
-        cut |= len(fitting) < len(row)
-        if len(rows) > 1 and not page.everything:
-            page.line(
-                (label.ljust(margin), "dim"),
-                "".join(text.rjust(width) for text in fitting),
-                (" ..." * (len(fitting) < len(row)), "dim"),
-            )
+        fitting = folded(page, row, most)
+        if in_columns:
+            columns = "".join(text.rjust(width) for text in fitting)
+            page.line((label.ljust(margin), "dim"), columns, (" ..." * (len(row) > most), "dim"))
         else:
-            page.paragraph("  ".join(fitting), lead=(label, "dim"))
-    if cut or len(kept) < len(rows):
+            add_paragraph(page, "  ".join(fitting), lead=(label, "dim"))
+    if not shown.complete or len(kept) < len(rows) or (not page.everything and any(len(row) > most for row in texts)):
         page.paragraph("The first values. Ask for others with a slice, as in KEY[2,:8].", "dim")
 
 
-def _add_histogram(page: Page, histogram: "Histogram") -> None:
+def _rows_of(values: list[Any], index: tuple[int, ...]) -> list[tuple[tuple[int, ...], list[Any]]]:
+    if values and isinstance(values[0], list):
+        return [row for number, inner in enumerate(values) for row in _rows_of(inner, (*index, number))]
+    return [(index, values)]
+
+
+def _value_text(value: Any, room: int | None) -> str:
+    text = figure(value) if isinstance(value, float) else repr(value)
+    return text if room is None or len(pieces(text, room)) == 1 else pieces(text, room - 3)[0] + "..."
+
+
+def _add_histogram(page: Page, histogram: Histogram) -> None:
     tallest = max(histogram.counts)
     rows: list[list[Cell]] = [
         [figure(edge), f"{number:,}", ("\u2588" * round(_BAR * number / tallest) or "\u258f" * bool(number), "blue")]
@@ -117,11 +124,16 @@ def _add_histogram(page: Page, histogram: "Histogram") -> None:
 
 
 def exported_page(exported: "Exported", page: Page) -> None:
-    page.paragraph(
+    add_paragraph(
+        page,
         f"{exported.path}: {count(len(exported.tensors), 'tensor')}, {size_text(exported.bytes)}.",
         "bold",
         lead=("WROTE  ", "bold green"),
     )
     widened = [f"{name} as {dtype}" for name, dtype in exported.widened.items()]
-    page.notes([f"The format lacks their types, so it holds {some(widened)}, with the same values."] * bool(widened))
-    page.notes([f"Left out, since the format cannot hold them: {some(exported.skipped)}."] * bool(exported.skipped))
+    add_notes(
+        page, [f"The format lacks their types, so it holds {some(widened)}, with the same values."] * bool(widened)
+    )
+    add_notes(
+        page, [f"Left out, since the format cannot hold them: {some(exported.skipped)}."] * bool(exported.skipped)
+    )
