@@ -2,19 +2,24 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.cells import cell_len
+from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 import tfinspect
 from tests.data import corpus_with
 from tests.graphs import net, save, session_of, v1
 
 pytestmark = pytest.mark.usefixtures("here")
+FALLING, RISING_AGAIN = 1 / np.arange(1, 41), 0.3 + (np.arange(40) - 12) ** 2 / 1000
 
 
 def write(folder, curves, steps=None, suffix=".a"):
@@ -39,6 +44,14 @@ def write_merged(folder, curves, steps):
                 )
 
 
+def tensor_of(value):
+    return TensorProto.FromString(value.tensor.SerializeToString())
+
+
+def texts(logdir):
+    return [each.text for each in tfinspect.logs(logdir).findings]
+
+
 def kinds(logdir):
     return [each.kind for each in tfinspect.logs(logdir).findings]
 
@@ -55,6 +68,23 @@ def test_real_event_files(item, truth, cli):
     points = sum(each["count"] for file in truth["events"].values() for each in file["scalars"].values())
     assert len(cli("scalars", item).out.splitlines()) == points + 1
     assert ("restart" in kinds(item)) >= any(file["steps_go_back"] for file in truth["events"].values())
+
+
+@corpus_with("events")
+def test_every_real_point_is_as_tensorboard_loads_it(item, truth):
+    expected, plugins = {}, {}
+    for path in sorted(item.rglob("*tfevents*")):
+        run = path.parent.relative_to(item).as_posix()
+        for event in EventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                if plugins.setdefault((run, value.tag), value.metadata.plugin_data.plugin_name) == "scalars":
+                    point = event.step, event.wall_time, tf.make_ndarray(tensor_of(value)).item()
+                    expected.setdefault(run, {}).setdefault(value.tag, []).append(point)
+    found = tfinspect.read_scalars(item)
+    np.testing.assert_equal(
+        {run: {tag: list(zip(*series, strict=True)) for tag, series in tags.items()} for run, tags in found.items()},
+        expected,
+    )
 
 
 @pytest.mark.parametrize("writer", [write, write_merged])
@@ -106,6 +136,54 @@ def test_csv_keeps_tags_as_text(cli):
     ]
 
 
+@pytest.mark.parametrize("sign", "=+-@")
+def test_csv_keeps_formulas_as_text(cli, sign):
+    write_merged(f"logs/{sign}run", {f"{sign}1+1": [-0.5]}, [-7])
+    (row,) = csv.DictReader(io.StringIO(cli("scalars", "logs").out))
+    assert (row["run"], row["tag"], row["step"], row["value"]) == (f"'{sign}run", f"'{sign}1+1", "-7", "-0.5")
+
+
+def test_long_run_keeps_its_order_in_strict_json(cli):
+    values = [*range(45_000), np.inf]
+    write_merged("run", {"loss": values}, range(len(values)))
+    found = json.loads(cli("scalars", "run", "--json").out, parse_constant=pytest.fail)
+    loss = found["runs"]["."]["loss"]
+    assert (loss["step"], loss["value"], found["gaps"]) == (list(range(len(values))), [*values[:-1], "inf"], [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "existing"),
+    [
+        (["logs", "--match"], "loss"),
+        (["scalars", "--match"], "loss"),
+        (["logs", "--run"], "first"),
+        (["scalars", "--run"], "first"),
+        (["logs", "--clean", "out", "--run"], "first"),
+    ],
+)
+def test_filter_that_matches_nothing(cli, arguments, existing):
+    write("logs/first", {"loss": [1.0]})
+    result = cli(*arguments, "nope", "logs")
+    assert (result.status, result.out) == (2, "")
+    assert f"{arguments[-1]} 'nope' matches no" in result.err and f"It has {existing}." in result.err
+
+
+def test_filter_need_not_match_in_every_run():
+    write("logs/a", {"loss": [1.0], "rate": [1.0]})
+    write("logs/b", {"rate": [1.0]})
+    assert {run: list(tags) for run, tags in tfinspect.read_scalars("logs", match="loss").items()} == {"a": ["loss"]}
+    assert not tfinspect.logs("logs", match="loss").findings
+    with pytest.raises(tfinspect.InputError, match="chosen runs"):
+        tfinspect.read_scalars("logs", match="loss", runs="b")
+
+
+def test_long_names_fit_80_columns(cli):
+    logdir = "folder" * 20
+    write(f"{logdir}/{'run' * 40}", {"scope/" * 20 + "loss": [1, np.nan], "\u640d\u5931" * 30: [1, 2]})
+    for arguments in ([], ["--clean", "clean" * 30]):
+        assert max(map(cell_len, cli("logs", logdir, *arguments).out.splitlines())) <= 80
+
+
 def test_healthy_run_has_no_findings(cli):
     falling = 1 / np.arange(1, 201) ** 0.5 + np.random.default_rng(0).uniform(0, 0.03, 200)
     write("logs/train", {"loss": falling})
@@ -124,14 +202,62 @@ def test_first_nan_and_the_jump_before_it():
 
 
 @pytest.mark.parametrize(
-    "places", [(("train", "epoch_loss"), ("validation", "epoch_loss")), ((".", "loss"), (".", "val_loss"))]
+    ("tag", "values", "expected"),
+    [
+        ("best_loss", [np.inf, 1, 0.5], []),
+        ("bestScore", [-np.inf] * 3, []),
+        ("precision", [np.nan, np.nan, 0.5], []),
+        ("best_loss", [np.inf, 1, np.nan], ["best_loss is first NaN at step 2."]),
+        ("perplexity", [np.inf, 1, np.inf], ["perplexity is first infinite at step 2."]),
+        ("loss", [np.nan] * 3, ["loss is first NaN at step 0."]),
+    ],
 )
-def test_training_and_validation_parting_ways(places):
-    steps = np.arange(40)
-    for (run, tag), values in zip(places, (1 / (steps + 1), 0.3 + (steps - 12) ** 2 / 1000), strict=True):
+def test_placeholder_is_no_fault(tag, values, expected):
+    write("run", {tag: values})
+    assert texts("run") == expected
+
+
+def test_jump_in_another_tag():
+    write("run", {"loss": [1, 0.9, 0.8, 0.7, 0.6, 0.5, np.nan], "grad_norm": [1, 1, 1, 1, 50, 9e3, np.nan]})
+    assert texts("run") == [
+        "loss is first NaN at step 6. Before that, grad_norm jumped at step 4, from 1 to as much as 9000. "
+        "grad_norm is also NaN or infinite, then or later."
+    ]
+
+
+def test_tags_that_merely_rise_or_jump_later_are_not_blamed():
+    steps = np.arange(20.0)
+    rising = {"warm_up": steps / 1000, "seen": steps**2 / 10 + 1, "later": np.where(steps > 16, 1e6, 1)}
+    write("run", {"loss": np.where(steps < 15, 1, np.nan), **rising})
+    write("run", {"long_ago": [1, 1, 1, 1, 500]}, suffix=".b")
+    assert texts("run") == ["loss is first NaN at step 15."]
+
+
+@pytest.mark.parametrize(
+    ("training", "held_out", "paired"),
+    [
+        ("train:epoch_loss", "validation:epoch_loss", True),
+        (".:loss", ".:val_loss", True),
+        (".:trainLoss", ".:valLoss", True),
+        (".:CELossTrain", ".:CELossVal", True),
+        ("test_1:loss", "test_1:val_loss", True),
+        ("eval_model:loss", "eval_model:val_loss", True),
+        ("train_1:loss", "test_1:loss", True),
+        ("train1:train_loss", "test1:test_loss", True),
+        ("dev/train:loss", "dev/test:loss", True),
+        (".:loss", "eval_model:loss", True),
+        ("train:loss", "eval_model:loss", True),
+        ("train_1:loss", "test_2:loss", False),
+        ("train:loss", "test_dropout:loss", False),
+        ("a/train:loss", "b/validation:loss", False),
+        (".:loss", ".:value_loss", False),
+    ],
+)
+def test_training_and_validation_parting_ways(training, held_out, paired):
+    for place, values in ((training, FALLING), (held_out, RISING_AGAIN)):
+        run, tag = place.split(":")
         write(f"logs/{run}", {tag: values}, suffix=f".{tag}")
-    (finding,) = tfinspect.logs("logs").findings
-    assert "was lowest at step 12" in finding.text
+    assert ["was lowest at step 12" in text for text in texts("logs")] == [True] * paired
 
 
 def test_cleaned_copy_of_a_restarted_and_damaged_run(here, cli):

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfinspect.analysis import curves
-from tfinspect.analysis.scalars import find_runs, read_runs
+from tfinspect.analysis.divergence import not_finite
+from tfinspect.analysis.filters import require_match
+from tfinspect.analysis.overfitting import Loss, losses_of, parting_ways
+from tfinspect.analysis.scalars import chosen_runs, find_runs, holder_of, read_runs
 from tfinspect.core.errors import InputError
 from tfinspect.core.findings import Problem
-from tfinspect.core.names import natural_order, select
+from tfinspect.core.names import natural_order
 from tfinspect.core.words import count, size_text, some
 from tfinspect.formats import records, storage
 from tfinspect.formats.events import RunEvents, Series
@@ -52,6 +55,15 @@ class Logs(Displayed):
     findings: tuple[Problem, ...]
 
 
+class _Digest(NamedTuple):
+    """What is kept of a run once its points are gone."""
+
+    run: LoggedRun
+    findings: list[Problem]
+    losses: dict[str, Loss]
+    unmatched: list[str]
+
+
 def logs(logdir: storage.PathLike, *, match: str | Sequence[str] = (), runs: str | Sequence[str] = ()) -> Logs:
     """List a logdir's runs, tags and checkpoints, and diagnose them. `match` and `runs` keep only some."""
     path = storage.as_path(logdir)
@@ -59,27 +71,36 @@ def logs(logdir: storage.PathLike, *, match: str | Sequence[str] = (), runs: str
     if not files and not storage.is_folder(path):
         raise InputError(f"{path}: no such folder. {_where_else(path)}")
     saved = {run: names for run, folder in storage.folders_under(path) if (names := checkpoints_in(folder))}
-    names = select(sorted({*files, *saved}, key=natural_order), runs)
-    read = read_runs({run: files.get(run, []) for run in names})
-    scalars = {run: {tag: events.scalars[tag] for tag in select(events.scalars, match)} for run, events in read.items()}
-    listed = tuple(
-        LoggedRun(
-            run,
-            len(files.get(run, [])),
-            sum(storage.size(file) or 0 for file in files.get(run, [])),
-            tuple(_curve(tag, series) for tag, series in scalars[run].items()),
-            dict(Counter(events.others[tag][0] for tag in select(events.others, match))),
-            bool(events.graph_bytes),
-            tuple(saved.get(run, ())),
-            tuple(events.gaps),
-        )
-        for run, events in read.items()
+    names = sorted({*files, *saved}, key=natural_order)
+    chosen = {run: files.get(run, []) for run in (chosen_runs(names, runs, path) if names else ())}
+    read = read_runs(chosen, match, lambda run, events: _digest(run, events, chosen[run], saved.get(run, ())))
+    listed = tuple(each.run for each in read.values())
+    findings = [problem for each in read.values() for problem in each.findings]
+    if not any(run.scalars or run.other_tags for run in listed):
+        if tags := [tag for each in read.values() for tag in each.unmatched]:
+            require_match("--match", match, tags, "tag", holder_of(runs, path))
+        findings.insert(0, _no_summaries(path, listed) if files else _no_events(path))
+    return Logs(path, listed, (*findings, *parting_ways({run: each.losses for run, each in read.items()})))
+
+
+def _digest(name: str, events: RunEvents, files: Sequence[str], checkpoints: Sequence[str]) -> _Digest:
+    run = LoggedRun(
+        name,
+        len(files),
+        sum(storage.size(file) or 0 for file in files),
+        tuple(_curve(tag, series) for tag, series in events.scalars.items()),
+        dict(Counter(plugin for plugin, _ in events.others.values())),
+        bool(events.graph_bytes),
+        tuple(checkpoints),
+        tuple(events.gaps),
     )
-    findings = [*_nothing_to_show(path, files, read)] if names or not runs else []
-    for run, events in read.items():
-        findings += [*_damage(run, events), *curves.not_finite(run, scalars[run]), *curves.restarts(run, scalars[run])]
-        findings += _huge_graph(run, events)
-    return Logs(path, listed, (*findings, *curves.parting_ways(scalars)))
+    findings = [
+        *_damage(name, events),
+        *not_finite(name, events.scalars),
+        *curves.restarts(name, events.scalars),
+        *_huge_graph(name, events),
+    ]
+    return _Digest(run, findings, losses_of(events.scalars), list(events.unwanted))
 
 
 def _curve(tag: str, series: Series) -> Curve:
@@ -117,32 +138,29 @@ def _huge_graph(run: str, events: RunEvents) -> Iterator[Problem]:
                 yield problem._replace(place=run, text=f"Its logged graph takes {size_text(nbytes)}. {problem.text}")
 
 
-def _nothing_to_show(path: str, files: dict[str, list[str]], read: dict[str, RunEvents]) -> Iterator[Problem]:
-    if not files:
-        misnamed = [
-            name
-            for name in storage.names_in(path)[:200]
-            if "event" in name and storage.is_file(file := os.path.join(path, name)) and records.is_record_file(file)
-        ]
-        cure = (
-            f"TensorBoard reads only files with tfevents in their names: rename {some(misnamed)}."
-            if misnamed
-            else _where_else(path)
-        )
-        yield Problem(
-            "no_events", path, 'There are no event files here, so TensorBoard says "No dashboards are active".', cure
-        )
-    elif not any(events.scalars or events.others for events in read.values()):
-        graph = any(events.graph_bytes for events in read.values())
-        held = (
-            "a graph and no summaries, so only the Graphs tab has anything"
-            if graph
-            else 'no summaries, so TensorBoard says "No dashboards are active"'
-        )
-        cure = (
-            "Write the summaries with their writer (add_summary, or inside writer.as_default()), and flush or close it."
-        )
-        yield Problem("no_summaries", path, f"The event files hold {held}.", cure)
+def _no_events(path: str) -> Problem:
+    misnamed = [
+        name
+        for name in storage.names_in(path)[:200]
+        if "event" in name and storage.is_file(file := os.path.join(path, name)) and records.is_record_file(file)
+    ]
+    cure = (
+        f"TensorBoard reads only files with tfevents in their names: rename {some(misnamed)}."
+        if misnamed
+        else _where_else(path)
+    )
+    text = 'There are no event files here, so TensorBoard says "No dashboards are active".'
+    return Problem("no_events", path, text, cure)
+
+
+def _no_summaries(path: str, runs: Sequence[LoggedRun]) -> Problem:
+    held = (
+        "a graph and no summaries, so only the Graphs tab has anything"
+        if any(run.has_graph for run in runs)
+        else 'no summaries, so TensorBoard says "No dashboards are active"'
+    )
+    cure = "Write the summaries with their writer (add_summary, or inside writer.as_default()), and flush or close it."
+    return Problem("no_summaries", path, f"The event files hold {held}.", cure)
 
 
 def _where_else(path: str) -> str:

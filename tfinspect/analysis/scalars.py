@@ -1,17 +1,21 @@
 """Every scalar of every run."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from tfinspect.analysis.filters import Patterns, require_match
 from tfinspect.analysis.parallel import work_through
 from tfinspect.core.errors import InputError
 from tfinspect.core.names import select
 from tfinspect.core.tensors import Array
 from tfinspect.formats import records, storage
-from tfinspect.formats.events import RunEvents, RunReader, Series
+from tfinspect.formats.events import RunEvents, Series, read_run
 from tfinspect.formats.sniff import impostor
+
+Result = TypeVar("Result")
 
 
 class Scalars(dict[str, dict[str, Series]]):
@@ -40,9 +44,11 @@ def read_scalars(
     files = find_runs(path)
     if not files:
         raise InputError(f"{path} holds no event files. Run `tfinspect logs {path}` to see where they are.")
-    read = read_runs({run: files[run] for run in select(files, runs)})
-    kept = {run: {tag: events.scalars[tag] for tag in select(events.scalars, match)} for run, events in read.items()}
-    scalars = Scalars({run: tags for run, tags in kept.items() if tags})
+    read = read_runs({run: files[run] for run in chosen_runs(files, runs, path)}, match, lambda run, events: events)
+    scalars = Scalars({run: events.scalars for run, events in read.items() if events.scalars})
+    if not scalars:
+        tags = (tag for events in read.values() for tag, plugin in events.unwanted.items() if plugin == "scalars")
+        require_match("--match", match, tags, "scalar tag", holder_of(runs, path))
     scalars.gaps = [gap for events in read.values() for gap in events.gaps]
     return scalars
 
@@ -61,14 +67,23 @@ def find_runs(path: str) -> dict[str, list[str]]:
     raise InputError(impostor(path) or f"{path} is not an event file. Name one, or a folder that holds some.")
 
 
-def read_runs(files: dict[str, list[str]]) -> dict[str, RunEvents]:
-    def read(paths: list[str]) -> RunEvents:
-        reader = RunReader()
-        for path in paths:
-            reader.add_file(path)
-        return reader.finish()
+def chosen_runs(names: Collection[str], patterns: Patterns, path: str) -> list[str]:
+    require_match("--run", patterns, names, "run", path)
+    return select(names, patterns)
 
-    read_all = work_through(
-        "reading events", list(files.values()), lambda paths: sum(storage.size(p) or 0 for p in paths), read
+
+def holder_of(runs: Patterns, path: str) -> str:
+    return f"the chosen runs of {path}" if runs else path
+
+
+def read_runs(
+    files: Mapping[str, Sequence[str]], match: Patterns, digest: Callable[[str, RunEvents], Result]
+) -> dict[str, Result]:
+    """What `digest` makes of each run's matching tags. Nothing else stays in memory."""
+    digests = work_through(
+        "reading events",
+        list(files),
+        lambda run: sum(storage.size(path) or 0 for path in files[run]),
+        lambda run: digest(run, read_run(files[run], lambda tag: select([tag], match))),
     )
-    return dict(zip(files, read_all, strict=True))
+    return dict(zip(files, digests, strict=True))

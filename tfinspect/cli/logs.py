@@ -44,13 +44,10 @@ def logs(
 def scalars(path: str, match: tuple[str, ...], runs: tuple[str, ...], as_json: bool) -> int:
     """Print every scalar in a logdir or event file as CSV, unsampled. Exits 1 if damaged records were skipped."""
     from tfinspect.render.page import Page
-    from tfinspect.render.scalars import csv_pieces
+    from tfinspect.render.scalars import csv_pieces, json_pieces
 
     result = tfinspect.read_scalars(path, match=match, runs=runs)
-    if as_json:
-        options.print_json({"runs": result, "gaps": result.gaps})
-    else:
-        sys.stdout.writelines(csv_pieces(result))
+    sys.stdout.writelines((json_pieces if as_json else csv_pieces)(result))
     if result.gaps:
         page = Page()
         page.notes(

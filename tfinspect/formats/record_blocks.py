@@ -14,6 +14,7 @@ MAX_SMALL = 2047  # payload bytes
 _BLOCK_BYTES = 1 << 21
 _CACHED_BYTES = 1 << 17
 _SMALL_ONES_FIRST = 32  # indexing a block pays only if it is likely to hold many
+_BYTES_WORTH_A_RECORD = 1 << 13  # indexing this many costs as much as reading one small record by itself
 _FEWEST_IN_A_TABLE = 8
 
 
@@ -29,21 +30,37 @@ class Single(NamedTuple):
     payload: bytes
 
 
-def read_records(records: RecordFile) -> Iterator[Table | Single]:
-    """Every intact record, in no particular order."""
-    offset = small = 0
+def read_records(records: RecordFile) -> Iterator[list[Table | Single]]:
+    """Every intact record, a stretch of the file at a time. Within a stretch they are in no particular order."""
+    offset, crowded = 0, False
     while offset < records.size:
-        if small < _SMALL_ONES_FIRST:
-            payload, following = records.record_at(offset)
-            if payload is not None:
-                small += len(payload) <= MAX_SMALL
-                yield Single(offset, payload)
-            offset = following
-        else:
-            records.file.seek(offset)
-            block = _Block(records, offset, records.file.read(min(_BLOCK_BYTES, records.size - offset)))
-            yield from block.read()
-            offset, small = block.end, block.small_records
+        found, end, small = (_as_block if crowded else _one_by_one)(records, offset)
+        yield found
+        offset, crowded = end, small >= max(_SMALL_ONES_FIRST, (end - offset) // _BYTES_WORTH_A_RECORD)
+
+
+class _Stretch(NamedTuple):
+    found: list[Table | Single]
+    end: int
+    small_records: int
+
+
+def _one_by_one(records: RecordFile, offset: int) -> _Stretch:
+    found: list[Table | Single] = []
+    small, stop = 0, min(offset + _BLOCK_BYTES, records.size)
+    while offset < stop and small < _SMALL_ONES_FIRST:
+        payload, following = records.record_at(offset)
+        if payload is not None:
+            small += len(payload) <= MAX_SMALL
+            found.append(Single(offset, payload))
+        offset = following
+    return _Stretch(found, offset, small)
+
+
+def _as_block(records: RecordFile, offset: int) -> _Stretch:
+    records.file.seek(offset)
+    block = _Block(records, offset, records.file.read(min(_BLOCK_BYTES, records.size - offset)))
+    return _Stretch(list(block.read()), block.end, block.small_records)
 
 
 @cache
