@@ -18,6 +18,7 @@ from tfinspect.core import dtypes
 from tfinspect.core.tensors import Array
 from tfinspect.formats import varint
 from tfinspect.formats.record_blocks import MAX_SMALL, Single, Table
+from tfinspect.formats.records import CHECKSUM_BYTES
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -50,18 +51,25 @@ def by_column(table: Table) -> Iterator[Columns | Single]:
     """What can be read by column, and then the other records."""
     offsets, rows = table
     for _ in range(_LAYOUTS_PER_TABLE):
-        if len(rows) < _FEWEST_BY_COLUMN or (first := _layout(rows[len(rows) // 2].tobytes())) is None:
+        if len(rows) < _FEWEST_BY_COLUMN or (first := _layout(_payload(rows[len(rows) // 2]))) is None:
             break
+        if not (words := _telling_words(rows, first)):
+            yield from _columns(first, offsets, rows)
+            return
         left = np.ones(len(rows), bool)
-        for members in _alike(rows, first):
-            layout = _layout(rows[members[0]].tobytes())
+        for members in _alike(rows, words):
+            layout = _layout(_payload(rows[members[0]]))
             if layout is not None and layout[1:] == first[1:]:
-                yield from _columns(layout, offsets[members], rows[members])
+                yield from _columns(layout, offsets[members], rows.take(members, axis=0))
                 left[members] = False
         if left.all():
             break
-        offsets, rows = offsets[left], rows[left]
-    yield from (Single(offset, row.tobytes()) for offset, row in zip(offsets.tolist(), rows, strict=True))
+        offsets, rows = offsets[left], rows.compress(left, axis=0)
+    yield from (Single(offset, _payload(row)) for offset, row in zip(offsets.tolist(), rows, strict=True))
+
+
+def _payload(row: Array) -> bytes:
+    return row[:-CHECKSUM_BYTES].tobytes()
 
 
 def _columns(layout: _Layout, offsets: Array, rows: Array) -> Iterator[Columns]:
@@ -116,17 +124,26 @@ def _multipliers() -> Array:
     return np.frombuffer(os.urandom(2 * (MAX_SMALL + 1)), np.uint64)
 
 
-def _alike(rows: Array, layout: _Layout) -> list[Array]:
-    """Group the rows that are equal outside this layout's time, step and values."""
-    fixed = np.full(rows.shape[1], 0xFF, np.uint8)
-    fixed[1:9] = 0
-    fixed[_STEP_AT : _STEP_AT + layout.step_bytes] = 0x80
+def _telling_words(rows: Array, layout: _Layout) -> dict[int, int]:
+    """The offset and a mask of each four bytes in which rows differ outside this layout's time, step and values."""
+    varied = rows[1:] ^ rows[:-1]
+    while len(varied) > 1:  # by halves, since numpy is slow to reduce over short rows
+        half = (len(varied) + 1) // 2
+        varied = varied[:half] | varied[-half:]
+    telling = varied[0]
+    telling[1:9] = telling[-CHECKSUM_BYTES:] = 0
+    telling[_STEP_AT : _STEP_AT + layout.step_bytes] &= 0x80
     for start, size in layout.values:
-        fixed[start : start + size] = 0
+        telling[start : start + size] = 0
+    masks = telling[: len(telling) // 4 * 4].view("<u4").tolist()
+    return {4 * number: mask for number, mask in enumerate(masks) if mask}
+
+
+def _alike(rows: Array, words: dict[int, int]) -> list[Array]:
+    """Group the rows that are equal in these words."""
     hashes = np.zeros(len(rows), np.uint64)
-    for number, start in enumerate([*range(0, len(fixed) - 4, 4), len(fixed) - 4]):
-        if mask := fixed[start : start + 4].view("<u4")[0]:
-            hashes += (rows[:, start : start + 4].view("<u4")[:, 0] & mask).astype(np.uint64) * _multipliers()[number]
+    for start, mask in words.items():
+        hashes += (rows[:, start : start + 4].view("<u4")[:, 0] & mask).astype(np.uint64) * _multipliers()[start // 4]
     short = (hashes >> np.uint64(48)).astype(np.uint16)  # sorts in linear time
     order = short.argsort(kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(short[order])) + 1)

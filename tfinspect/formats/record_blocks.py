@@ -22,7 +22,7 @@ class Table(NamedTuple):
     """Intact records of one length."""
 
     offsets: Array
-    payloads: Array  # a row of bytes for each
+    rows: Array  # of bytes: the payload, and then CHECKSUM_BYTES that mean nothing
 
 
 class Single(NamedTuple):
@@ -72,6 +72,15 @@ def _at_every_byte(data: bytes, dtype: str) -> Array:
     return np.ndarray((max(0, len(data) - np.dtype(dtype).itemsize + 1),), dtype, data, strides=(1,))
 
 
+def _small_lengths(values: Array) -> Array:
+    """Where eight bytes read as a number from 1 to MAX_SMALL."""
+    pair = (values[:-1] | values[1:]) == 0
+    fitting = pair[2:-4] & pair[4:-2]
+    fitting &= pair[6:]
+    fitting &= values[1:-6] <= MAX_SMALL >> 8
+    return np.flatnonzero(fitting > pair[:-6])
+
+
 class _Block:
     def __init__(self, records: RecordFile, start: int, data: bytes) -> None:
         self._records, self._start, self._data = records, start, data
@@ -103,10 +112,10 @@ class _Block:
         """Every place where a small length is followed by its own checksum, and the record ends in this block."""
         values = np.frombuffer(self._data, np.uint8)
         found = [np.zeros(0, np.intp)]
-        for first in range(0, len(values) - FRAME_BYTES, _CACHED_BYTES):  # a small length ends in six zero bytes
-            zero = values[first + 2 : min(first + _CACHED_BYTES, len(values) - FRAME_BYTES) + 7] == 0
-            pair = zero[:-1] & zero[1:]
-            found.append(np.flatnonzero(pair[:-4] & pair[2:-2] & pair[4:]) + first)
+        for first in range(0, len(values) - FRAME_BYTES, _CACHED_BYTES):
+            found.append(
+                _small_lengths(values[first : min(first + _CACHED_BYTES, len(values) - FRAME_BYTES) + 7]) + first
+            )
         starts = np.concatenate(found)
         lengths, _, checksums = _at_every_byte(self._data, f"V{HEADER_BYTES}")[starts].view("<u4").reshape(-1, 3).T
         real = checksums == _length_checksums().take(lengths, mode="clip")
@@ -118,7 +127,7 @@ class _Block:
         rows = _at_every_byte(self._data, f"V{width}")[starts + HEADER_BYTES].view(np.uint8).reshape(-1, width)
         offsets = starts + self._start
         if len(rows) >= _FEWEST_IN_A_TABLE and _all_intact(rows):
-            yield Table(offsets, rows[:, :length])
+            yield Table(offsets, rows)
             return
         for offset in offsets.tolist():
             if (payload := self._records.record_at(offset)[0]) is not None:
