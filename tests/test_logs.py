@@ -165,7 +165,7 @@ def test_filter_that_matches_nothing(cli, arguments, existing):
     write("logs/first", {"loss": [1.0]})
     result = cli(*arguments, "nope", "logs")
     assert (result.status, result.out) == (2, "")
-    assert f"{arguments[-1]} 'nope' matches no" in result.err and f"It has {existing}." in result.err
+    assert f"{arguments[-1]} 'nope' matches no" in result.err and f"It has '{existing}'." in result.err
 
 
 def test_filter_need_not_match_in_every_run():

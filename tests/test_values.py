@@ -227,7 +227,7 @@ def test_strings_have_no_size_of_change(cli):
 def test_filter_that_matches_nothing(cli, command):
     save_tensors("c", {"kernel": [1.0]})
     result = cli(*command, "c", "--match", "nope")
-    assert result.status == 2 and "--match 'nope' matches no tensor" in result.err and "It has kernel." in result.err
+    assert result.status == 2 and "--match 'nope' matches no tensor" in result.err and "It has 'kernel'." in result.err
 
 
 @needs_data

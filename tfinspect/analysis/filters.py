@@ -14,5 +14,5 @@ def require_match(option: str, patterns: Patterns, names: Iterable[str], noun: s
     if not patterns or select(known := list(dict.fromkeys(names)), patterns):
         return
     given = " ".join(f"{option} {each!r}" for each in ([patterns] if isinstance(patterns, str) else patterns))
-    held = f"It has {some(known, 5)}. Check the spelling." if known else "It has none."
+    held = f"It has {some(list(map(repr, known)), 5)}. Check the spelling." if known else "It has none."
     raise InputError(f"{given} matches no {noun} in {holder}. {held}")

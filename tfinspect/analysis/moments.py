@@ -44,7 +44,7 @@ def computable(block: Array) -> Array:
 def quick_sum_of_squares(block: Array) -> float | None:
     """Of float32 values, or None if their squares are too large or small for that type."""
     total = _sum(block, squared=True)
-    return total if _SAFE[0] < math.sqrt(total) < _SAFE[1] else None
+    return total if _SAFE[0] < math.sqrt(total) < _SAFE[1] or not (total or block.any()) else None
 
 
 def _sum(block: Array, squared: bool) -> float:
