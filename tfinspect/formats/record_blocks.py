@@ -14,6 +14,7 @@ MAX_SMALL = 2047  # payload bytes
 _BLOCK_BYTES = 1 << 21
 _CACHED_BYTES = 1 << 17
 _SMALL_ONES_FIRST = 32  # indexing a block pays only if it is likely to hold many
+_BYTES_WORTH_A_RECORD = 1 << 13  # indexing this many costs as much as reading one small record by itself
 _FEWEST_IN_A_TABLE = 8
 
 
@@ -21,7 +22,7 @@ class Table(NamedTuple):
     """Intact records of one length."""
 
     offsets: Array
-    payloads: Array  # a row of bytes for each
+    rows: Array  # of bytes: the payload, and then CHECKSUM_BYTES that mean nothing
 
 
 class Single(NamedTuple):
@@ -29,21 +30,37 @@ class Single(NamedTuple):
     payload: bytes
 
 
-def read_records(records: RecordFile) -> Iterator[Table | Single]:
-    """Every intact record, in no particular order."""
-    offset = small = 0
+def read_records(records: RecordFile) -> Iterator[list[Table | Single]]:
+    """Every intact record, a stretch of the file at a time. Within a stretch they are in no particular order."""
+    offset, crowded = 0, False
     while offset < records.size:
-        if small < _SMALL_ONES_FIRST:
-            payload, following = records.record_at(offset)
-            if payload is not None:
-                small += len(payload) <= MAX_SMALL
-                yield Single(offset, payload)
-            offset = following
-        else:
-            records.file.seek(offset)
-            block = _Block(records, offset, records.file.read(min(_BLOCK_BYTES, records.size - offset)))
-            yield from block.read()
-            offset, small = block.end, block.small_records
+        found, end, small = (_as_block if crowded else _one_by_one)(records, offset)
+        yield found
+        offset, crowded = end, small >= max(_SMALL_ONES_FIRST, (end - offset) // _BYTES_WORTH_A_RECORD)
+
+
+class _Stretch(NamedTuple):
+    found: list[Table | Single]
+    end: int
+    small_records: int
+
+
+def _one_by_one(records: RecordFile, offset: int) -> _Stretch:
+    found: list[Table | Single] = []
+    small, stop = 0, min(offset + _BLOCK_BYTES, records.size)
+    while offset < stop and small < _SMALL_ONES_FIRST:
+        payload, following = records.record_at(offset)
+        if payload is not None:
+            small += len(payload) <= MAX_SMALL
+            found.append(Single(offset, payload))
+        offset = following
+    return _Stretch(found, offset, small)
+
+
+def _as_block(records: RecordFile, offset: int) -> _Stretch:
+    records.file.seek(offset)
+    block = _Block(records, offset, records.file.read(min(_BLOCK_BYTES, records.size - offset)))
+    return _Stretch(list(block.read()), block.end, block.small_records)
 
 
 @cache
@@ -53,6 +70,15 @@ def _length_checksums() -> Array:
 
 def _at_every_byte(data: bytes, dtype: str) -> Array:
     return np.ndarray((max(0, len(data) - np.dtype(dtype).itemsize + 1),), dtype, data, strides=(1,))
+
+
+def _small_lengths(values: Array) -> Array:
+    """Where eight bytes read as a number from 1 to MAX_SMALL."""
+    pair = (values[:-1] | values[1:]) == 0
+    fitting = pair[2:-4] & pair[4:-2]
+    fitting &= pair[6:]
+    fitting &= values[1:-6] <= MAX_SMALL >> 8
+    return np.flatnonzero(fitting > pair[:-6])
 
 
 class _Block:
@@ -86,10 +112,10 @@ class _Block:
         """Every place where a small length is followed by its own checksum, and the record ends in this block."""
         values = np.frombuffer(self._data, np.uint8)
         found = [np.zeros(0, np.intp)]
-        for first in range(0, len(values) - FRAME_BYTES, _CACHED_BYTES):  # a small length ends in six zero bytes
-            zero = values[first + 2 : min(first + _CACHED_BYTES, len(values) - FRAME_BYTES) + 7] == 0
-            pair = zero[:-1] & zero[1:]
-            found.append(np.flatnonzero(pair[:-4] & pair[2:-2] & pair[4:]) + first)
+        for first in range(0, len(values) - FRAME_BYTES, _CACHED_BYTES):
+            found.append(
+                _small_lengths(values[first : min(first + _CACHED_BYTES, len(values) - FRAME_BYTES) + 7]) + first
+            )
         starts = np.concatenate(found)
         lengths, _, checksums = _at_every_byte(self._data, f"V{HEADER_BYTES}")[starts].view("<u4").reshape(-1, 3).T
         real = checksums == _length_checksums().take(lengths, mode="clip")
@@ -101,7 +127,7 @@ class _Block:
         rows = _at_every_byte(self._data, f"V{width}")[starts + HEADER_BYTES].view(np.uint8).reshape(-1, width)
         offsets = starts + self._start
         if len(rows) >= _FEWEST_IN_A_TABLE and _all_intact(rows):
-            yield Table(offsets, rows[:, :length])
+            yield Table(offsets, rows)
             return
         for offset in offsets.tolist():
             if (payload := self._records.record_at(offset)[0]) is not None:
