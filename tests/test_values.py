@@ -17,7 +17,7 @@ from tests.data import CORPUS, needs_data
 from tests.graphs import export, net, save, v1
 from tests.keras_nets import stack
 from tests.test_reading import DTYPES, sample, save_tensors
-from tfinspect.analysis.moments import Moments, in_blocks
+from tfinspect.analysis.values.moments import Moments, in_blocks
 
 pytestmark = pytest.mark.usefixtures("here")
 NOISE = np.random.default_rng(0).normal(size=300_001)

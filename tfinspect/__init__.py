@@ -14,15 +14,17 @@ from tfinspect.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from tfinspect.analysis.changes import diff
-    from tfinspect.analysis.cleaning import clean_logs
-    from tfinspect.analysis.drift import drift
-    from tfinspect.analysis.exporting import export
-    from tfinspect.analysis.listing import ls
-    from tfinspect.analysis.logs import logs
-    from tfinspect.analysis.scalars import read_scalars
-    from tfinspect.analysis.structure import compare_graphs, follow, graph
-    from tfinspect.analysis.values import show, stats
+    from tfinspect.analysis.graphs.graph_diff import compare_graphs
+    from tfinspect.analysis.graphs.neighbours import follow
+    from tfinspect.analysis.graphs.structure import graph
+    from tfinspect.analysis.logs.cleaning import clean_logs
+    from tfinspect.analysis.logs.health import logs
+    from tfinspect.analysis.logs.scalars import read_scalars
+    from tfinspect.analysis.values.changes import diff
+    from tfinspect.analysis.values.drift import drift
+    from tfinspect.analysis.values.exporting import export
+    from tfinspect.analysis.values.listing import ls
+    from tfinspect.analysis.values.statistics import show, stats
     from tfinspect.formats.stores import open_store as open
     from tfinspect.restoring.api import check, fix, restore, verify
     from tfinspect.restoring.recording import record, write_html
@@ -65,15 +67,17 @@ __all__ = [
 
 # Imported on first use, so that a command pays only for what it needs.
 _MODULES = {
-    "analysis.changes": ("diff",),
-    "analysis.cleaning": ("clean_logs",),
-    "analysis.drift": ("drift",),
-    "analysis.exporting": ("export",),
-    "analysis.listing": ("ls",),
-    "analysis.logs": ("logs",),
-    "analysis.scalars": ("read_scalars",),
-    "analysis.structure": ("compare_graphs", "follow", "graph"),
-    "analysis.values": ("show", "stats"),
+    "analysis.values.changes": ("diff",),
+    "analysis.logs.cleaning": ("clean_logs",),
+    "analysis.values.drift": ("drift",),
+    "analysis.values.exporting": ("export",),
+    "analysis.values.listing": ("ls",),
+    "analysis.logs.health": ("logs",),
+    "analysis.logs.scalars": ("read_scalars",),
+    "analysis.graphs.graph_diff": ("compare_graphs",),
+    "analysis.graphs.neighbours": ("follow",),
+    "analysis.graphs.structure": ("graph",),
+    "analysis.values.statistics": ("show", "stats"),
     "formats.stores": ("open",),
     "restoring.api": ("check", "fix", "restore", "verify"),
     "restoring.recording": ("record", "write_html"),

@@ -1,1 +1,1 @@
-"""Questions about a single file."""
+"""Questions about checkpoints, graphs and logs by themselves."""

@@ -47,12 +47,13 @@ def graph(
         options.show(structure, as_json, everything)
         return int(bool(structure.findings))
     from tfinspect.formats import output
+    from tfinspect.render.page import printable
     from tfinspect.render.structure import dot_text
 
     if dot == "-":
         print(dot_text(structure), end="")
     else:
-        output.guard([dot], [structure.path], overwrite)
+        output.guard([dot := output.as_output(dot)], [structure.path], overwrite)
         output.write_file(dot, dot_text(structure).encode())
-        options.show(structure, as_json) if as_json else click.echo(f"Wrote {dot}.")
+        options.show(structure, as_json) if as_json else click.echo(f"Wrote {printable(dot)}.")
     return 0

@@ -69,6 +69,10 @@ def run(arguments: list[str]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+    except OSError as error:  # files have errors of their own, so this is the results' stream or a temporary folder
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _show_error(Error(f"Cannot write to {error.filename or 'standard output'}: {error.strerror}. Make room there."))
+        return Error.exit_status
     return int(status or 0)
 
 
@@ -76,6 +80,7 @@ def _show_error(error: Error) -> None:
     from tfinspect.render.page import Page
 
     page = Page()
+    page.whole_names = True
     page.width = page.width if sys.stderr.isatty() else sys.maxsize  # one line in a log
     page.paragraph(str(error), lead=("refused: " if error.exit_status == 1 else "error: ", "bold red"))
     page.show(sys.stderr)

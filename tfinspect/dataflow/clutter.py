@@ -15,19 +15,27 @@ def backward_nodes(graph: FlatGraph) -> set[int]:
     """All that follows from the 1 that starts backpropagation, or from an op that only gradients use."""
     kinds = frozenset(op for op in set(graph.ops) if ops.is_gradient(op) or ops.is_optimizer_update(op))
     start = graph.nodes_of(kinds)
-    gradient_scopes = {name.partition("_grad/")[0] + "/" for name in graph.names if "_grad/" in name}
+    gradients = {name.partition("_grad/")[0] for name in graph.names if "_grad/" in name}
+    names = set(graph.names)
     scopes = set()
     for node in graph.nodes_of(frozenset({"Fill"})):
         if len(graph.inputs[node]) == 2 and scalar_value(graph, graph.inputs[node][1]) == 1:
             scope = scope_and_leaf(graph.names[node])[0] + "/"
             named_as_seed = scope_and_leaf(graph.names[node])[1].startswith(("Fill", "grad_ys"))
-            if named_as_seed and any(other.startswith(scope) for other in gradient_scopes):
+            if named_as_seed and (scope in scopes or _holds_gradients(scope, gradients, names)):
                 scopes.add(scope)
             elif _is_empty(graph, graph.inputs[node][0]):
                 start.append(node)
     prefixes = tuple(scopes)
     start += [node for node, name in enumerate(graph.names) if name.startswith(prefixes) or "gradient_tape/" in name]
     return reachable(start, graph.consumers)
+
+
+def _holds_gradients(scope: str, gradients: set[str], names: set[str]) -> bool:
+    """In a scope of gradients, each is named after its op. An import may have put both under further scopes."""
+    outer = [scope[: end + 1] for end, letter in enumerate(scope[:-1]) if letter == "/"]
+    ops_named = (each.removeprefix(scope) for each in gradients if each.startswith(scope))
+    return any(prefix + name in names for name in ops_named for prefix in ("", *outer))
 
 
 def scalar_value(graph: FlatGraph, node: int) -> float | None:

@@ -5,11 +5,10 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfinspect.analysis.changes import Diff, Kind, LayerChange
+from tfinspect.analysis.values.changes import Diff, Kind, LayerChange
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, figure, some
 from tfinspect.render.findings import add_fold_note, folded
-from tfinspect.render.fitting import add_notes, add_paragraph, add_table
 from tfinspect.render.page import Cell, Page
 
 _COLOURS = {Kind.IDENTICAL: "green", Kind.CHANGED: "yellow", Kind.ADDED: "cyan", Kind.RESHAPED: "magenta"}
@@ -20,11 +19,11 @@ def diff_page(diff: Diff, page: Page) -> None:
     page.paragraph(
         f"{count(len(diff.layers), 'layer')}: {_tally([each.status for each in diff.layers]) or 'no weights'}.", "bold"
     )
-    add_paragraph(page, f"From {diff.a} to {diff.b}.", "dim")
+    page.paragraph(f"From {diff.a} to {diff.b}.", "dim")
     page.gap()
     rows = list(_rows(diff.layers, fold=not page.everything))
     shown = folded(page, rows, _ROWS)
-    add_table(page, ["layer", "parameters", "status", "change", "largest", ""], shown, right=[1, 3, 4])
+    page.table(["layer", "parameters", "status", "change", "largest", ""], shown, right=[1, 3, 4])
     add_fold_note(page, len(rows), len(shown), "row")
     page.gap()
     if others := _tally([each.status for each in diff.tensors if each.role != Role.WEIGHT]):
@@ -34,9 +33,9 @@ def diff_page(diff: Diff, page: Page) -> None:
     twins = [f"{each.b} has the values of {each.same_as}" for each in weights if each.same_as]
     by_key = [each.name for each in weights if each.paired_by == "key"]
     most = len(weights) if page.everything else 2
-    add_notes(page, [f"The same values under another name: {some(twins + moved, most)}."] * bool(moved or twins))
-    add_notes(page, [f"Paired by key alone, since nothing else places them: {some(by_key, most)}."] * bool(by_key))
-    add_notes(page, [*list(dict.fromkeys(each.damage for each in diff.tensors if each.damage))[:3], *diff.notes])
+    page.notes([f"The same values under another name: {some(twins + moved, most)}."] * bool(moved or twins))
+    page.notes([f"Paired by key alone, since nothing else places them: {some(by_key, most)}."] * bool(by_key))
+    page.notes([*list(dict.fromkeys(each.damage for each in diff.tensors if each.damage))[:3], *diff.notes])
 
 
 def _tally(statuses: Sequence[Kind]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from operator import attrgetter
 
-from tfinspect.analysis.listing import Entry, Listing
+from tfinspect.analysis.values.listing import Entry, Listing
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, shape_text, size_text, some
 from tfinspect.render.page import Page
@@ -21,6 +21,7 @@ _NOUNS = {
 
 
 def listing_page(listing: Listing, page: Page) -> None:
+    page.whole_names = True
     page.line((listing.path, "bold"), (f"  {listing.format}", "dim"))
     page.gap()
     if listing.tensors:

@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfinspect.core.findings import Problem
 from tfinspect.core.words import count, figure, size_text, some
 from tfinspect.render.findings import add_findings, add_fold_note, folded
-from tfinspect.render.fitting import add_notes, add_paragraph, add_table, breakable
 from tfinspect.render.page import Cell, Page
 
 if TYPE_CHECKING:
-    from tfinspect.analysis.cleaning import Cleaned
-    from tfinspect.analysis.logs import LoggedRun, Logs
+    from tfinspect.analysis.logs.cleaning import Cleaned
+    from tfinspect.analysis.logs.health import LoggedRun, Logs
 
 _RUNS, _TAGS = 12, 8
 _LEVELS = "\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
@@ -29,8 +27,7 @@ def sparkline(values: Sequence[float]) -> str:
 
 def logs_page(logs: "Logs", page: Page) -> None:
     points = sum(curve.points for run in logs.runs for curve in run.scalars)
-    add_paragraph(
-        page,
+    page.paragraph(
         f"{logs.path}: {count(len(logs.runs), 'run')}, {count(points, 'scalar point')}, "
         f"{size_text(sum(run.bytes for run in logs.runs))}.",
         "bold",
@@ -41,16 +38,16 @@ def logs_page(logs: "Logs", page: Page) -> None:
         _add_run(page, run)
     page.gap()
     add_fold_note(page, len(logs.runs), len(shown), "run")
-    add_findings(page, [Problem(*(breakable(page, text) for text in each)) for each in logs.findings])
+    add_findings(page, logs.findings)
 
 
 def _add_run(page: Page, run: "LoggedRun") -> None:
     held = [count(run.files, "event file")] * bool(run.files) + ["a graph"] * run.has_graph
     held += [f"{plugin} ({count(tags, 'tag')})" for plugin, tags in run.other_tags.items()]
-    add_paragraph(page, run.name, "bold blue")
-    add_paragraph(page, some(held, 8), "dim")
-    add_paragraph(
-        page, some(run.checkpoints[::-1], len(run.checkpoints) if page.everything else 3), lead=("checkpoints: ", "dim")
+    page.paragraph(run.name, "bold blue")
+    page.paragraph(some(held, 8), "dim")
+    page.paragraph(
+        some(run.checkpoints[::-1], len(run.checkpoints) if page.everything else 3), lead=("checkpoints: ", "dim")
     )
     shown = folded(page, run.scalars, _TAGS)
     rows: list[list[Cell]] = [
@@ -63,16 +60,16 @@ def _add_run(page: Page, run: "LoggedRun") -> None:
         ]
         for each in shown
     ]
-    add_table(page, ["tag", "points", "steps", "", "last"], rows, right=[1, 4])
+    page.table(["tag", "points", "steps", "", "last"], rows, right=[1, 4])
     add_fold_note(page, len(run.scalars), len(shown), "tag")
 
 
 def cleaned_page(cleaned: "Cleaned", page: Page) -> None:
     text = f"{cleaned.path}: {count(cleaned.runs, 'run')} with {count(cleaned.values_kept, 'value')}."
-    add_paragraph(page, text, "bold", lead=("WROTE  ", "bold green"))
-    add_paragraph(
-        page, f"Left out: any damaged records, and {count(cleaned.values_replaced, 'value')} that a restart replaced."
+    page.paragraph(text, "bold", lead=("WROTE  ", "bold green"))
+    page.paragraph(
+        f"Left out: any damaged records, and {count(cleaned.values_replaced, 'value')} that a restart replaced."
     )
     tags = [tag if run == "." else f"{tag} in {run}" for run, each in cleaned.overlapping.items() for tag in each]
     why = "They may count within each epoch, come from writers that ran side by side, or be out of order."
-    add_notes(page, [f"Steps still go back in {some(tags)}, since no restart is certain there. {why}"] * bool(tags))
+    page.notes([f"Steps still go back in {some(tags)}, since no restart is certain there. {why}"] * bool(tags))

@@ -3,10 +3,10 @@
 All text passes through `printable`, and none is parsed for markup, so names from files stay text.
 """
 
+import re
 import shutil
 import sys
-import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, TextIO
 
@@ -14,8 +14,8 @@ Span = tuple[str, str]
 """Text and its rich style."""
 Cell = str | Span
 
-_WIDEST = 110
-_GAP = "  "
+_WIDEST, _NARROWEST_NAMES = 110, 20
+_GAP, _INDENT = "  ", "    "
 
 
 def printable(text: str) -> str:
@@ -40,6 +40,8 @@ class Page:
     def __init__(self, everything: bool = False) -> None:
         self.everything = everything
         """Whether long lists are shown whole."""
+        self.whole_names = False
+        """Whether names and paths stay in one piece for copying, even where they are longer than a line."""
         self.width = max(40, min(shutil.get_terminal_size().columns, _WIDEST))
         self._lines: list[list[Span]] = []
 
@@ -51,13 +53,27 @@ class Page:
             self.line()
 
     def paragraph(self, text: str, style: str = "", lead: Cell = "") -> None:
-        """Wrapped text that hangs from `lead`. Names and paths are never broken."""
+        """Wrapped text that hangs from `lead`."""
         lead = _span(lead)
-        lines = textwrap.wrap(
-            printable(text), self.width - len(lead[0]), break_long_words=False, break_on_hyphens=False
-        )
-        for number, line in enumerate(lines):
-            self.line(" " * len(lead[0]) if number else lead, (line, style))
+        room = self.width - len(lead[0])
+        line: list[str] = []
+        lines, used = [line], 0
+        for word in (piece for word in printable(text).strip().split(" ") for piece in self._pieces(word, room)):
+            if line and used + _width(word) > room:
+                lines.append(line := [])
+                used = 0
+            if line or word:
+                line.append(word)
+                used += _width(word) + 1
+        for number, words in enumerate(filter(None, lines)):
+            self.line(" " * len(lead[0]) if number else lead, (" ".join(words), style))
+
+    def _pieces(self, word: str, room: int) -> list[str]:
+        """A word that no line can hold is cut, after a slash where there is one."""
+        if self.whole_names or _width(word) <= room:
+            return [word]
+        room = max(2, room if word.isascii() else room // 2)  # a character may take two columns
+        return re.findall(rf".{{1,{room}}}$|.{{1,{room - 1}}}/|.{{{room}}}", word)
 
     def notes(self, notes: Iterable[str]) -> None:
         for note in notes:
@@ -76,8 +92,10 @@ class Page:
         if not rows:
             return
         columns, styles = [], []
-        for number, (title, cells) in enumerate(zip(header, zip(*rows, strict=True), strict=True)):
-            texts, column_styles = zip(*map(_span, cells), strict=True)
+        for number, (title, cells) in enumerate(
+            zip(header, zip(*self._fitted(header, rows), strict=True), strict=True)
+        ):
+            texts, column_styles = zip(*cells, strict=True)
             if any(texts):
                 columns.append(_aligned([title, *texts], number in right))
                 styles.append(["dim", *column_styles])
@@ -86,7 +104,23 @@ class Page:
             row = [(text + _GAP, style) for text, style in zip(texts, row_styles, strict=True)]
             for start, end in zip([0, *breaks], [*breaks, len(row)], strict=True):
                 if any(text.strip() for text in texts[start:end]):
-                    self._lines.append([("    " * bool(start), ""), *row[start:end]])
+                    self._lines.append([(_INDENT * bool(start), ""), *row[start:end]])
+
+    def _fitted(self, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Iterator[Sequence[Span]]:
+        """A name that would push the other columns off the line runs over several rows, and they join its last."""
+        spans = [list(map(_span, row)) for row in rows]
+        widths = [max(_width(text) for text, _ in column) for column in zip(*spans, strict=True)]
+        widths = [width and max(width, len(title)) + len(_GAP) for width, title in zip(widths, header, strict=True)]
+        widest = widths.index(max(widths))
+        rooms = [self.width - len(_INDENT)] * len(header)
+        rooms[widest] = max(self.width - sum(widths) + widths[widest], _NARROWEST_NAMES)
+        for row in spans:
+            cut = [
+                [(piece, style) for piece in self._pieces(text, room)]
+                for (text, style), room in zip(row, rooms, strict=True)
+            ]
+            height = max(map(len, cut))
+            yield from zip(*([("", "")] * (height - len(pieces)) + pieces for pieces in cut), strict=True)
 
     def plain_table(self, columns: Mapping[str, Sequence[str]], right: Sequence[int] = ()) -> None:
         """A table for a pipe: one unstyled line for each row, however many and however long they are."""
@@ -102,7 +136,7 @@ class Page:
         for number, width in enumerate(widths):
             if number and used + width > self.width:
                 breaks.append(number)
-                used = 4
+                used = len(_INDENT)
             used += width + len(_GAP)
         return breaks
 

@@ -21,6 +21,7 @@ _ROWS_PER_STATUS = 12
 
 
 def report_page(report: Report, page: Page) -> None:
+    page.whole_names = True
     page.paragraph(
         report.outcome, "bold", lead=(f"{report.verdict.upper()}  ", f"bold {_VERDICT_COLOURS[report.verdict]}")
     )
@@ -87,6 +88,7 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row]) -> None:
 
 
 def repaired_page(repaired: Repaired, page: Page) -> None:
+    page.whole_names = True
     page.line(("WROTE  ", "bold green"), (repaired.path, "bold"))
     page.gap()
     for cause in repaired.report.causes:

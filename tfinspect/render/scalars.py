@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfinspect.analysis.scalars import Scalars
+from tfinspect.analysis.logs.scalars import Scalars
 from tfinspect.formats.events import Series
 from tfinspect.render.data import json_text
 from tfinspect.render.page import printable

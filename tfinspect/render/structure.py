@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from tfinspect.analysis.graph_diff import ADDED, REMOVED, Change, GraphDiff
-from tfinspect.analysis.neighbours import Neighbours
-from tfinspect.analysis.opened import Layer, Tensor
-from tfinspect.analysis.structure import Structure
-from tfinspect.core.findings import Problem
+from tfinspect.analysis.graphs.graph_diff import ADDED, REMOVED, Change, GraphDiff
+from tfinspect.analysis.graphs.neighbours import Neighbours
+from tfinspect.analysis.graphs.opened import Layer, Tensor
+from tfinspect.analysis.graphs.structure import Structure
 from tfinspect.core.words import count, shape_text, some
 from tfinspect.render.findings import add_findings, add_fold_note, folded
-from tfinspect.render.fitting import add_paragraph, add_table, breakable
 from tfinspect.render.page import Cell, Page, printable
 
 _SCOPES, _LAYERS, _NEIGHBOURS, _CHANGES = 20, 40, 40, 20
@@ -30,8 +28,7 @@ def _shaped(tensor: Tensor, name: str = "") -> str:
 
 def structure_page(structure: Structure, page: Page) -> None:
     functions = f", {count(structure.functions, 'function')}" * bool(structure.functions)
-    add_paragraph(
-        page,
+    page.paragraph(
         f"{structure.path}: {count(structure.nodes, 'node')}{functions}, {count(structure.parameters, 'parameter')}.",
         "bold",
     )
@@ -40,17 +37,15 @@ def structure_page(structure: Structure, page: Page) -> None:
     for label, tensors in (
         (("inputs", structure.inputs), ("outputs", structure.outputs)) if not structure.signatures else ()
     ):
-        add_paragraph(page, some(list(map(_shaped, tensors)), most), lead=(f"{label:<11}", "dim"))
+        page.paragraph(some(list(map(_shaped, tensors)), most), lead=(f"{label:<11}", "dim"))
     for signature in structure.signatures:
         takes, gives = (some([_shaped(each, key) for key, each in side.items()], most) for side in signature[1:])
-        add_paragraph(
-            page, f"{signature.name}: {takes or 'nothing'} -> {gives or 'nothing'}", lead=("signature  ", "dim")
-        )
+        page.paragraph(f"{signature.name}: {takes or 'nothing'} -> {gives or 'nothing'}", lead=("signature  ", "dim"))
     page.gap()
     _add_scopes(page, structure)
     page.gap()
     _add_layers(page, structure.layers)
-    add_findings(page, [Problem(*(breakable(text, page.width - 2) for text in each)) for each in structure.findings])
+    add_findings(page, structure.findings)
 
 
 def _add_scopes(page: Page, structure: Structure) -> None:
@@ -68,12 +63,12 @@ def _add_scopes(page: Page, structure: Structure) -> None:
         ]
         for each in shown
     ]
-    add_table(page, ["scope", "ops", "parameters"], rows, right=[1, 2])
+    page.table(["scope", "ops", "parameters"], rows, right=[1, 2])
     add_fold_note(page, len(useful), len(shown), "scope")
     if clutter := sorted((each for each in structure.scopes if each.clutter), key=lambda each: -each.ops):
         total = count(sum(each.ops for each in clutter), "op")
         names = some([f"{each.name}/" for each in clutter])
-        add_paragraph(page, f"Folded away: {total} for gradients, saving and the like, in {names}.", "dim")
+        page.paragraph(f"Folded away: {total} for gradients, saving and the like, in {names}.", "dim")
 
 
 def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
@@ -108,27 +103,26 @@ def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
                 ]
             )
     shown = folded(page, rows, _LAYERS)
-    add_table(page, ["", "layer", "from", "output", "variables"], shown, right=[0])
+    page.table(["", "layer", "from", "output", "variables"], shown, right=[0])
     add_fold_note(page, len(layers) if len(rows) > len(shown) else 0, len(shown), "step")
 
 
 def neighbours_page(neighbours: Neighbours, page: Page) -> None:
-    add_paragraph(page, f"{_shaped(neighbours.node)}  {neighbours.node.op}", "bold")
+    page.paragraph(f"{_shaped(neighbours.node)}  {neighbours.node.op}", "bold")
     for title, found in (("fed by", neighbours.producers), ("feeds", neighbours.consumers)):
         page.gap()
         shown = folded(page, found, _NEIGHBOURS)
-        add_table(
-            page,
+        page.table(
             [title, "op"],
             [["  " * min(distance - 1, _DEEPEST_INDENT) + _shaped(each), each.op] for distance, each in shown],
         )
-        add_paragraph(page, f"{title} nothing" * (not found), "dim")
+        page.paragraph(f"{title} nothing" * (not found), "dim")
         add_fold_note(page, len(found), len(shown), "node")
 
 
 def graph_diff_page(diff: GraphDiff, page: Page) -> None:
-    add_paragraph(
-        page, f"From {diff.a} ({count(diff.nodes[0], 'node')}) to {diff.b} ({count(diff.nodes[1], 'node')}).", "bold"
+    page.paragraph(
+        f"From {diff.a} ({count(diff.nodes[0], 'node')}) to {diff.b} ({count(diff.nodes[1], 'node')}).", "bold"
     )
     page.gap()
     sections = {
@@ -140,12 +134,12 @@ def graph_diff_page(diff: GraphDiff, page: Page) -> None:
         "ops": [f"{op} {old} -> {new}" for op, (old, new) in diff.forward_ops.items() if not diff.changes],
     }
     for title, items in sections.items():
-        add_paragraph(page, some(items, len(items) if page.everything else 8), lead=(f"{title:<11}", "bold"))
+        page.paragraph(some(items, len(items) if page.everything else 8), lead=(f"{title:<11}", "bold"))
     _add_changes(page, diff.changes)
     page.gap()
     for note in diff.notes:
-        add_paragraph(page, note, lead=("note: ", "yellow"))
-    add_paragraph(page, *_VERDICTS[diff.same])
+        page.paragraph(note, lead=("note: ", "yellow"))
+    page.paragraph(*_VERDICTS[diff.same])
 
 
 def _add_changes(page: Page, changes: Sequence[Change]) -> None:
@@ -153,15 +147,15 @@ def _add_changes(page: Page, changes: Sequence[Change]) -> None:
     altered = [each for each in changes if each.what not in (ADDED, REMOVED)]
     shown = folded(page, altered, _CHANGES)
     for (old, new, op), group in groupby(shown, lambda each: each[:3]):
-        add_paragraph(page, f"{old}{f', now {new}' * (old != new)} ({op})", "bold", lead=("~ ", "yellow"))
+        page.paragraph(f"{old}{f', now {new}' * (old != new)} ({op})", "bold", lead=("~ ", "yellow"))
         for each in group:
-            add_paragraph(page, f"{each.what}: {each.old or 'none'} -> {each.new or 'none'}", lead="    ")
+            page.paragraph(f"{each.what}: {each.old or 'none'} -> {each.new or 'none'}", lead="    ")
     add_fold_note(page, len(altered), len(shown), "change")
     for what, lead in ((REMOVED, ("- ", "red")), (ADDED, ("+ ", "green"))):
         ops = [each for each in changes if each.what == what]
         shown = folded(page, ops, _CHANGES // 2)
         for each in shown:
-            add_paragraph(page, f"{each.a or each.b} ({each.op})", lead=lead)
+            page.paragraph(f"{each.a or each.b} ({each.op})", lead=lead)
         add_fold_note(page, len(ops), len(shown), f"{what} op")
 
 

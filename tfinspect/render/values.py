@@ -4,15 +4,14 @@ import math
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from tfinspect.analysis.values import Histogram, Shown, Stats, TensorStats, distinct_names
+from tfinspect.analysis.values.statistics import Histogram, Shown, Stats, TensorStats, distinct_names
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, figure, shape_text, size_text, some
 from tfinspect.render.findings import add_fold_note, folded
-from tfinspect.render.fitting import add_notes, add_paragraph, add_table, pieces
 from tfinspect.render.page import Cell, Page
 
 if TYPE_CHECKING:
-    from tfinspect.analysis.exporting import Exported
+    from tfinspect.analysis.values.exporting import Exported
 
 _ROWS, _PREVIEW_ROWS, _BAR = 40, 8, 40
 
@@ -26,8 +25,7 @@ def stats_page(stats: Stats, page: Page) -> None:
         f"{len(tainted):,} with NaN or Inf"
     ] * bool(tainted)
     lead = ("OK  ", "bold green") if stats.ok else ("BAD  ", "bold red")
-    add_paragraph(
-        page,
+    page.paragraph(
         f"{count(len(stats.tensors), 'tensor')} in {stats.path}: {some(troubles) or 'all intact and finite'}.",
         "bold",
         lead=lead,
@@ -41,19 +39,18 @@ def stats_page(stats: Stats, page: Page) -> None:
     )
     names = distinct_names(stats.tensors)
     rows = [_row(each, names[each.key]) for each in shown]
-    add_table(page, ["tensor", "min", "max", "mean", "std", "zeros", "NaN, Inf"], rows, right=range(1, 7))
+    page.table(["tensor", "min", "max", "mean", "std", "zeros", "NaN, Inf"], rows, right=range(1, 7))
     add_fold_note(page, len(readable), len(shown), "tensor")
     page.gap()
     for message, keys in folded(page, list(damaged.items()), 10):
         named = "" if keys[0] in str(message) else f" This affects {some(keys, len(keys) if page.everything else 5)}."
-        add_paragraph(page, f"{message}{named}", lead=("damaged: ", "red"))
+        page.paragraph(f"{message}{named}", lead=("damaged: ", "red"))
     if len(damaged) > 10 and not page.everything:
-        add_paragraph(
-            page,
+        page.paragraph(
             f"Also: {some([key for keys in list(damaged.values())[10:] for key in keys], 50)}.",
             lead=("damaged: ", "red"),
         )
-    add_notes(page, stats.notes)
+    page.notes(stats.notes)
 
 
 def _row(stats: TensorStats, name: str) -> list[Cell]:
@@ -67,8 +64,8 @@ def _row(stats: TensorStats, name: str) -> list[Cell]:
 def shown_page(shown: Shown, page: Page) -> None:
     stats = shown.stats
     part = f"[{shown.index}] of {shape_text(shown.stored_shape)}: " * bool(shown.index)
-    add_paragraph(page, shown.key, "bold")
-    add_paragraph(page, f"{part}{stats.dtype} {shape_text(stats.shape)}  {shown.about}", "dim")
+    page.paragraph(shown.key, "bold")
+    page.paragraph(f"{part}{stats.dtype} {shape_text(stats.shape)}  {shown.about}", "dim")
     page.gap()
     _add_values(page, shown)
     page.gap()
@@ -98,7 +95,7 @@ def _add_values(page: Page, shown: Shown) -> None:
             columns = "".join(text.rjust(width) for text in fitting)
             page.line((label.ljust(margin), "dim"), columns, (" ..." * (len(row) > most), "dim"))
         else:
-            add_paragraph(page, "  ".join(fitting), lead=(label, "dim"))
+            page.paragraph("  ".join(fitting), lead=(label, "dim"))
     if not shown.complete or len(kept) < len(rows) or (not page.everything and any(len(row) > most for row in texts)):
         page.paragraph("The first values. Ask for others with a slice, as in KEY[2,:8].", "dim")
 
@@ -111,7 +108,7 @@ def _rows_of(values: list[Any], index: tuple[int, ...]) -> list[tuple[tuple[int,
 
 def _value_text(value: Any, room: int | None) -> str:
     text = figure(value) if isinstance(value, float) else repr(value)
-    return text if room is None or len(pieces(text, room)) == 1 else pieces(text, room - 3)[0] + "..."
+    return text if room is None or len(text) <= room else f"{text[: room - 3]}..."
 
 
 def _add_histogram(page: Page, histogram: Histogram) -> None:
@@ -124,16 +121,11 @@ def _add_histogram(page: Page, histogram: Histogram) -> None:
 
 
 def exported_page(exported: "Exported", page: Page) -> None:
-    add_paragraph(
-        page,
+    page.paragraph(
         f"{exported.path}: {count(len(exported.tensors), 'tensor')}, {size_text(exported.bytes)}.",
         "bold",
         lead=("WROTE  ", "bold green"),
     )
     widened = [f"{name} as {dtype}" for name, dtype in exported.widened.items()]
-    add_notes(
-        page, [f"The format lacks their types, so it holds {some(widened)}, with the same values."] * bool(widened)
-    )
-    add_notes(
-        page, [f"Left out, since the format cannot hold them: {some(exported.skipped)}."] * bool(exported.skipped)
-    )
+    page.notes([f"The format lacks their types, so it holds {some(widened)}, with the same values."] * bool(widened))
+    page.notes([f"Left out, since the format cannot hold them: {some(exported.skipped)}."] * bool(exported.skipped))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tfinspect.analysis.opened import Opened, Tensor, tensor_at
+from tfinspect.analysis.graphs.opened import Opened, Tensor, tensor_at
 from tfinspect.core.errors import UsageError
 from tfinspect.core.names import not_found
 from tfinspect.core.wiring import consumers_of
@@ -41,7 +41,7 @@ def _nodes(opened: Opened) -> tuple[Sequence[str], list[list[int]], Callable[[in
     """Each node's name and sources, and how to describe one."""
     if opened.graph:
         return opened.graph.flat.names, opened.graph.flat.inputs, partial(tensor_at, opened.graph.flat)
-    from tfinspect.analysis.keras_computation import layer_calls
+    from tfinspect.analysis.graphs.keras_computation import layer_calls
 
     calls = layer_calls(opened.keras_computation)
     return (

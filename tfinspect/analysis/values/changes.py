@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.analysis.distances import Distance, combined, distance
 from tfinspect.analysis.filters import require_match
-from tfinspect.analysis.moments import blocks_of, in_blocks, is_numeric
 from tfinspect.analysis.parallel import work_through
+from tfinspect.analysis.values.distances import Distance, combined, distance
+from tfinspect.analysis.values.moments import blocks_of, in_blocks, is_numeric
 from tfinspect.core.errors import InputError
 from tfinspect.core.model import Model, Role, Saved, Variable
 from tfinspect.core.names import scope_and_leaf, select

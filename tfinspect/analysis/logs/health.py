@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfinspect.analysis import curves
-from tfinspect.analysis.divergence import not_finite
 from tfinspect.analysis.filters import require_match
-from tfinspect.analysis.overfitting import Loss, losses_of, parting_ways
-from tfinspect.analysis.scalars import chosen_runs, find_runs, holder_of, read_runs
+from tfinspect.analysis.logs.divergence import not_finite
+from tfinspect.analysis.logs.overfitting import Loss, losses_of, parting_ways
+from tfinspect.analysis.logs.scalars import chosen_runs, find_runs, holder_of, read_runs
 from tfinspect.core.errors import InputError
 from tfinspect.core.findings import Problem
 from tfinspect.core.names import natural_order
@@ -128,7 +128,7 @@ def _damage(run: str, events: RunEvents) -> Iterator[Problem]:
 def _huge_graph(run: str, events: RunEvents) -> Iterator[Problem]:
     path, nbytes = max(events.graph_bytes.items(), key=lambda item: item[1], default=("", 0))
     if nbytes > _HUGE_GRAPH:
-        from tfinspect.analysis.mistakes import huge_constants
+        from tfinspect.analysis.graphs.mistakes import huge_constants
         from tfinspect.dataflow.flat import FlatGraph
         from tfinspect.formats.graphs import read_graph
         from tfinspect.formats.sniff import blaming
@@ -165,6 +165,8 @@ def _no_summaries(path: str, runs: Sequence[LoggedRun]) -> Problem:
 
 def _where_else(path: str) -> str:
     """Look for event files around a path that has none."""
+    if storage.is_url(path):  # a bucket is too slow to search
+        return "Check where the program's summary writer points."
     parent = os.path.dirname(os.path.normpath(path)) or "."
     nearby = [folder for _, folder in storage.folders_under(parent, _FOLDERS_TO_SEARCH) if storage.event_files(folder)]
     if not nearby:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from tfinspect.analysis.op_settings import effective_attributes
+from tfinspect.analysis.graphs.op_settings import effective_attributes
 from tfinspect.core.findings import Problem
 from tfinspect.core.names import split_counter
 from tfinspect.core.words import some

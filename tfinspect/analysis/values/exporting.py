@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tfinspect.analysis.listing import Entry, entries_of
-from tfinspect.analysis.moments import blocks_of, is_numeric
-from tfinspect.analysis.values import distinct_names, matching_entries
+from tfinspect.analysis.values.listing import Entry, entries_of
+from tfinspect.analysis.values.moments import blocks_of, is_numeric
+from tfinspect.analysis.values.statistics import distinct_names, matching_entries
 from tfinspect.core import dtypes
 from tfinspect.core.errors import UsageError
 from tfinspect.core.model import Role
@@ -57,7 +57,7 @@ def export(
     overwrite: bool = False,
 ) -> Exported:
     """OUT's ending picks the format. Tensors keep their keys or, with `names`, take their variables' names."""
-    out = storage.as_path(out)
+    out = output.as_output(out)
     is_npz = out.endswith(".npz")
     if not is_npz and not out.endswith(".safetensors"):
         raise UsageError(f"{out}: end the name with .safetensors or .npz, which picks the format.")

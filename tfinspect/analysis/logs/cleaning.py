@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import DataClass, SummaryMetadata
 
-from tfinspect.analysis.branches import Trail, abandoned
-from tfinspect.analysis.curves import segment_starts
+from tfinspect.analysis.logs.branches import Trail, abandoned
+from tfinspect.analysis.logs.curves import segment_starts
+from tfinspect.analysis.logs.scalars import chosen_runs, find_runs
 from tfinspect.analysis.parallel import work_through
-from tfinspect.analysis.scalars import chosen_runs, find_runs
 from tfinspect.core.errors import InputError, OutputError
 from tfinspect.formats import output, records, storage
 from tfinspect.formats.events import read_run
@@ -44,7 +44,7 @@ def clean_logs(
     logdir: storage.PathLike, out: storage.PathLike, *, runs: str | Sequence[str] = (), overwrite: bool = False
 ) -> Cleaned:
     """Each run becomes one event file. A point is left out only if a restart surely abandoned it."""
-    path, out = storage.as_path(logdir), storage.as_path(out)
+    path, out = storage.as_path(logdir), output.as_output(out)
     files = find_runs(path)
     if not files:
         raise InputError(f"{path} holds no event files to clean. Run `tfinspect logs {path}` to see where they are.")

@@ -1,17 +1,15 @@
 """A graph file or a Keras file, opened for `graph`."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tfinspect.analysis.computation import Computation
+from tfinspect.analysis.graphs.computation import Computation
 from tfinspect.core import dtypes
-from tfinspect.core.errors import InputError, UsageError
+from tfinspect.core.errors import InputError
 from tfinspect.core.model import Model, Variable
 from tfinspect.core.tensors import Shape
 from tfinspect.core.wiring import Step
-from tfinspect.core.words import some
 from tfinspect.dataflow import ops
 from tfinspect.dataflow.describe import Graph
 from tfinspect.dataflow.flat import FlatGraph
@@ -73,7 +71,7 @@ class Opened:
 
     @cached_property
     def keras_computation(self) -> Computation:
-        from tfinspect.analysis.keras_computation import keras_computation
+        from tfinspect.analysis.graphs.keras_computation import keras_computation
 
         return keras_computation(self.keras)
 
@@ -101,11 +99,6 @@ def tensor_at(flat: FlatGraph, node: int) -> Tensor:
     shapes = [] if recorded is None or flat.ops[node] in ops.VARIABLES else list(recorded.list.shape)
     shapes += [] if declared is None else [declared.shape]
     return Tensor(flat.names[node], flat.ops[node], declared_shape(shapes[0]) if shapes else None)
-
-
-def nothing_matches(patterns: str | Sequence[str], noun: str, holder: str) -> UsageError:
-    wanted = some([patterns] if isinstance(patterns, str) else patterns, joiner="or")
-    return UsageError(f"No {noun} in {holder} matches {wanted}. Check the pattern, or leave it out.")
 
 
 def _frozen(graph: Graph) -> Model:

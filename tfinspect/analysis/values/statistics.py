@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfinspect.analysis.filters import require_match
-from tfinspect.analysis.listing import Entry, entries_of
-from tfinspect.analysis.moments import Moments, blocks_of, computable, in_blocks, is_numeric
 from tfinspect.analysis.parallel import work_through
+from tfinspect.analysis.values.listing import Entry, entries_of
+from tfinspect.analysis.values.moments import Moments, blocks_of, computable, in_blocks, is_numeric
 from tfinspect.core import dtypes
 from tfinspect.core.errors import InputError, UsageError
 from tfinspect.core.model import Role, Saved

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.analysis.curves import averaged, superseded
-from tfinspect.analysis.tag_names import EVALUATION, Words, is_held_out, side_and_rest, words_of
+from tfinspect.analysis.logs.curves import averaged, superseded
+from tfinspect.analysis.logs.tag_names import EVALUATION, Words, is_held_out, side_and_rest, words_of
 from tfinspect.core.findings import Problem
 from tfinspect.core.tensors import Array
 from tfinspect.core.words import figure

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tfinspect.analysis.graph_computation import FED, public_signatures
-from tfinspect.analysis.graph_diff import compare_graphs
-from tfinspect.analysis.mistakes import find_mistakes
-from tfinspect.analysis.neighbours import follow
-from tfinspect.analysis.opened import Layer, Opened, Tensor, nothing_matches, tensor_at
+from tfinspect.analysis.filters import require_match
+from tfinspect.analysis.graphs.graph_computation import FED, public_signatures
+from tfinspect.analysis.graphs.mistakes import find_mistakes
+from tfinspect.analysis.graphs.opened import Layer, Opened, Tensor, tensor_at
 from tfinspect.core import dtypes
 from tfinspect.core.findings import Problem
 from tfinspect.core.names import select
@@ -19,8 +18,6 @@ from tfinspect.dataflow.describe import Graph
 from tfinspect.formats import storage
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.render.displayed import Displayed
-
-__all__ = ["Structure", "compare_graphs", "follow", "graph"]
 
 _SCOPE_DEPTH = 3
 
@@ -79,8 +76,9 @@ def graph(path: storage.PathLike, *, match: str | Sequence[str] = ()) -> Structu
 def _matching(structure: Structure, match: str | Sequence[str]) -> Structure:
     layers = tuple(each for each in structure.layers if select([each.name, *each.variables], match))
     scopes = tuple(each for each in structure.scopes if select([each.name], match))
-    if not layers and not scopes:
-        raise nothing_matches(match, "layer, weight or scope", structure.path)
+    names = [name for each in structure.layers for name in (*each.variables, each.name) if name]
+    names += [each.name for each in structure.scopes]
+    require_match("--match", match, names, "layer, weight or scope", structure.path)
     return replace(structure, layers=layers, scopes=scopes)
 
 

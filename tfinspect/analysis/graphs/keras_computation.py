@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tfinspect.analysis.computation import LONGEST_TEXT, OUTPUT, Computation, Op, fingerprint, input_port
+from tfinspect.analysis.graphs.computation import LONGEST_TEXT, OUTPUT, Computation, Op, fingerprint, input_port
 from tfinspect.core.errors import InputError
 from tfinspect.core.words import some
 from tfinspect.layers.config import MAX_CALLS, Layer, parse_layer

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.analysis.curves import segment_starts, superseded
-from tfinspect.analysis.tag_names import is_held_out, side_and_rest
+from tfinspect.analysis.logs.curves import segment_starts, superseded
+from tfinspect.analysis.logs.tag_names import is_held_out, side_and_rest
 from tfinspect.core.tensors import Array
 
 _HOLE = 3  # times the usual distance between steps

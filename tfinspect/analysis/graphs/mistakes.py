@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tfinspect.analysis.dropout_mistakes import fixed_dropout
-from tfinspect.analysis.layer_mistakes import built_twice, look_alikes, stacked_linear
-from tfinspect.analysis.opened import Opened
-from tfinspect.analysis.piles import piled_up
-from tfinspect.analysis.softmax_mistakes import softmax_mistakes
+from tfinspect.analysis.graphs.dropout_mistakes import fixed_dropout
+from tfinspect.analysis.graphs.layer_mistakes import built_twice, look_alikes, stacked_linear
+from tfinspect.analysis.graphs.opened import Opened
+from tfinspect.analysis.graphs.piles import piled_up
+from tfinspect.analysis.graphs.softmax_mistakes import softmax_mistakes
 from tfinspect.core.findings import Problem
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import Names
@@ -20,7 +20,7 @@ HUGE_CONSTANT = 1_000_000  # bytes
 def find_mistakes(opened: Opened) -> list[Problem]:
     if opened.graph:
         return list(_graph_mistakes(opened.graph, opened.model))
-    from tfinspect.analysis.keras_mistakes import keras_mistakes
+    from tfinspect.analysis.graphs.keras_mistakes import keras_mistakes
 
     return [*_naming_mistakes(opened.model, set()), *keras_mistakes(opened.keras, opened.keras_computation)]
 

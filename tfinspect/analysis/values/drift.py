@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from tfinspect.analysis.changes import LayerChange, diff
+from tfinspect.analysis.values.changes import LayerChange, diff
 from tfinspect.core.errors import InputError
 from tfinspect.formats import storage
 from tfinspect.formats.stores import checkpoints_in

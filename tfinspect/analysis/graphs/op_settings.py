@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Iterable, Iterator
 
-from tfinspect.analysis.computation import LONGEST_TEXT, fingerprint
+from tfinspect.analysis.graphs.computation import LONGEST_TEXT, fingerprint
 from tfinspect.core import dtypes
 from tfinspect.core.errors import FormatError
 from tfinspect.core.words import shape_text

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfinspect.analysis.computation import Computation, Op
-from tfinspect.analysis.graph_computation import graph_computations
-from tfinspect.analysis.op_pairing import pair_ops
-from tfinspect.analysis.opened import Opened, nothing_matches
+from tfinspect.analysis.filters import require_match
+from tfinspect.analysis.graphs.computation import Computation, Op
+from tfinspect.analysis.graphs.graph_computation import graph_computations
+from tfinspect.analysis.graphs.op_pairing import pair_ops
+from tfinspect.analysis.graphs.opened import Opened
 from tfinspect.core.names import select
 from tfinspect.core.tensors import Shape
 from tfinspect.formats import storage
@@ -52,8 +53,8 @@ def compare_graphs(a: storage.PathLike, b: storage.PathLike, *, match: str | Seq
     first, second = Opened(a), Opened(b)
     before, after = _computations(first, second)
     old, new = first.model, second.model
-    if match and not select([*(op.name for op in (*before.ops, *after.ops)), *old.variables, *new.variables], match):
-        raise nothing_matches(match, "op", f"{old.origin} or {new.origin}")
+    names = [*old.variables, *new.variables, *(op.name for op in (*before.ops, *after.ops))]
+    require_match("--match", match, names, "op", f"{old.origin} or {new.origin}")
     changes, notes = list(_changes(before.ops, after.ops)), tuple(dict.fromkeys(before.unseen + after.unseen))
     matching = match_models(new, old, Hints())
     weights, doubted = second.weights, {name for names in matching.doubts.values() for name in names}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.analysis.moments import computable, quick_sum_of_squares
+from tfinspect.analysis.values.moments import computable, quick_sum_of_squares
 from tfinspect.core.tensors import Array
 
 _LOW_BITS = 1 << 11  # float64 holds the rest of a 64-bit integer exactly

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfinspect.analysis.computation import OUTPUT, Computation, Op
-from tfinspect.analysis.dropout_mistakes import always_dropping
-from tfinspect.analysis.keras_computation import untupled
-from tfinspect.analysis.layer_mistakes import stacked_linear
-from tfinspect.analysis.softmax_mistakes import SOFTMAX_TWICE_CURE
+from tfinspect.analysis.graphs.computation import OUTPUT, Computation, Op
+from tfinspect.analysis.graphs.dropout_mistakes import always_dropping
+from tfinspect.analysis.graphs.keras_computation import untupled
+from tfinspect.analysis.graphs.layer_mistakes import stacked_linear
+from tfinspect.analysis.graphs.softmax_mistakes import SOFTMAX_TWICE_CURE
 from tfinspect.core.findings import Problem
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.layers.keras_model import KerasModel

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.analysis.curves import segment_starts
-from tfinspect.analysis.tag_names import words_of
+from tfinspect.analysis.logs.curves import segment_starts
+from tfinspect.analysis.logs.tag_names import words_of
 from tfinspect.core.findings import Problem
 from tfinspect.core.tensors import Array
 from tfinspect.core.words import figure, some

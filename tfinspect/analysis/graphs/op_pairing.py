@@ -6,7 +6,7 @@ The pairing decides only how well a difference is placed. Whether there is one i
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from tfinspect.analysis.computation import Op
+from tfinspect.analysis.graphs.computation import Op
 from tfinspect.dataflow.flat import dataflow_order
 from tfinspect.restoring.match.partition import Partition
 

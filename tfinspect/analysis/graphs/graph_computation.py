@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from tfinspect.analysis.computation import OUTPUT, Computation, Op, input_port
-from tfinspect.analysis.exact_graph import SWITCHES, ExactGraph, OutputNumbers
-from tfinspect.analysis.op_settings import Settings
+from tfinspect.analysis.graphs.computation import OUTPUT, Computation, Op, input_port
+from tfinspect.analysis.graphs.exact_graph import SWITCHES, ExactGraph, OutputNumbers
+from tfinspect.analysis.graphs.op_settings import Settings
 from tfinspect.core.model import Role
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.wiring import reachable

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
+from tfinspect.analysis.filters import require_match
 from tfinspect.core.model import Role, Saved, Variable
 from tfinspect.core.names import Names, select
 from tfinspect.core.tensors import Shape
@@ -45,6 +46,8 @@ def ls(path: PathLike, *, match: str | Sequence[str] = (), saved_graph: PathLike
     """List the stored tensors, or those whose keys match a pattern. Reads no values."""
     saved = open_saved(path, saved_graph)
     store, model, entries = saved.store, saved.model, entries_of(saved, match)
+    if not entries:
+        require_match("--match", match, store, "tensor", store.path)
     damage = store.missing_data()
     shapes = Counter([entry.shape for entry in entries if model.variables[entry.name].is_parameter])
     return Listing(

@@ -1,0 +1,1 @@
+"""`graph`: structure, mistakes and differences."""

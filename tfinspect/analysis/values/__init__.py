@@ -1,0 +1,1 @@
+"""`ls`, `show`, `stats`, `diff` and `export`."""
