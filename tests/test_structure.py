@@ -341,7 +341,7 @@ def test_a_scope_can_be_followed(cli):
 def test_a_filter_that_matches_nothing_is_an_error(cli, more):
     path = export(classifier())
     result = cli("graph", path, "--match", "absent", *more)
-    assert (result.status, result.out) == (2, "") and "matches absent" in result.words
+    assert (result.status, result.out) == (2, "") and "'absent' matches no" in result.words
     assert cli("graph", path, "--match", "head", *more).status == 0
 
 

@@ -1,8 +1,10 @@
 """The `tfinspect` command."""
 
+import codecs
 import gc
 import io
 import os
+import signal
 import sys
 
 import click
@@ -12,6 +14,7 @@ from tfinspect.cli import graphs, logs, restoring, teaching, viewing
 from tfinspect.core.errors import Error
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
+_BARS = str.maketrans("\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588\u258f", "_.-:=+*#|")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -43,12 +46,21 @@ for command in (
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our blocks are small, and we bring our own threads
     gc.set_threshold(200_000)  # graphs are many small objects and no cycles; collecting them would double the time
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished output is removed
+    codecs.register_error("plain", _in_plain_letters)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors="plain")
     status = run(sys.argv[1:])
     gc.freeze()  # spares the interpreter a last pass over every object
     sys.exit(status)
+
+
+def _in_plain_letters(error: UnicodeError) -> tuple[str, int]:
+    """For a terminal that lacks a character: bars and sparklines in ASCII, and anything else escaped."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(_BARS)
+    return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def run(arguments: list[str]) -> int:
@@ -66,7 +78,9 @@ def run(arguments: list[str]) -> int:
         return Error.exit_status
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
-    except BrokenPipeError:
+    except (BrokenPipeError, SystemExit) as error:
+        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):  # click's own way out
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
     except OSError as error:  # files have errors of their own, so this is the results' stream or a temporary folder

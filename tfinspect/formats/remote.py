@@ -62,7 +62,7 @@ def size(url: str) -> int | None:
 def names_in(url: str) -> list[str]:
     with _asking(url) as (system, path), suppress(FileNotFoundError, NotADirectoryError):
         places = (each.rstrip("/").rpartition("/") for each in system.ls(path, detail=False))
-        return sorted({name for folder, _, name in places if folder == path.rstrip("/") and name not in (".", "..")})
+        return list({name for folder, _, name in places if folder == path.rstrip("/") and name not in (".", "..")})
     return []
 
 

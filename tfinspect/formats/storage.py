@@ -76,13 +76,14 @@ def is_file(path: str) -> bool:
 
 
 def names_in(folder: str) -> list[str]:
-    """The sorted names in a folder; none if it cannot be listed."""
+    """The sorted names in a folder; none if it cannot be listed. What a killed writer left is not among them."""
     if not is_allowed(folder):
         return []
     try:
-        return remote.names_in(folder) if is_url(folder) else sorted(os.listdir(folder or "."))
+        names = remote.names_in(folder) if is_url(folder) else os.listdir(folder or ".")
     except (OSError, ValueError):
         return []
+    return sorted(name for name in names if not name.startswith(UNFINISHED))
 
 
 @contextmanager
@@ -118,6 +119,6 @@ def folders_under(root: str, most: int | None = None) -> Iterator[tuple[str, str
         if (real := os.path.realpath(folder)) not in seen and len(seen) != most:
             seen.add(real)
             yield name, folder
-            inner = [other for other in names_in(folder) if not other.startswith(UNFINISHED)]
+            inner = names_in(folder)
             paths = ((f"{name}/{other}".removeprefix("./"), os.path.join(folder, other)) for other in inner)
             queue += [each for each in paths if is_folder(each[1])]

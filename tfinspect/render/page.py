@@ -58,7 +58,7 @@ class Page:
         room = self.width - len(lead[0])
         line: list[str] = []
         lines, used = [line], 0
-        for word in (piece for word in printable(text).strip().split(" ") for piece in self._pieces(word, room)):
+        for word in (piece for each in printable(text).strip().split(" ") for piece in self._pieces(each, room)):
             if line and used + _width(word) > room:
                 lines.append(line := [])
                 used = 0

@@ -120,7 +120,7 @@ def _command(diagnosis: Diagnosis, options: list[str]) -> str:
     if target.argument is None:
         salvage = ", salvage=True" * ("--salvage" in options)
         return f"tfinspect.restore({checkpoint!r}, model{salvage})"
-    words = ["tfinspect", "fix", checkpoint, target.argument]
+    words = ["tfinspect", "fix", *("./" * path.startswith("-") + path for path in (checkpoint, target.argument))]
     words += [] if "--code" in options else ["-o", target.default_output()]
     words += [word for rule in dict.fromkeys(rule.argument for rule in hints.rules) for word in ("--map", rule)]
     words += [word for name in hints.new for word in ("--new", name)]

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfinspect.analysis import curves
 from tfinspect.analysis.filters import require_match
+from tfinspect.analysis.logs import curves
 from tfinspect.analysis.logs.divergence import not_finite
 from tfinspect.analysis.logs.overfitting import Loss, losses_of, parting_ways
 from tfinspect.analysis.logs.scalars import chosen_runs, find_runs, holder_of, read_runs
