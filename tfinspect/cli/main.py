@@ -11,13 +11,28 @@ import click
 
 import tfinspect
 from tfinspect.cli import graphs, logs, restoring, teaching, viewing
-from tfinspect.core.errors import Error
+from tfinspect.core.errors import Error, OutputError
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 _BARS = str.maketrans("\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588\u258f", "_.-:=+*#|")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        """Files have errors of their own, so an OSError here is from standard output or a temporary folder."""
+        try:
+            status = super().invoke(ctx)
+            sys.stdout.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again at exit
+            if isinstance(error, BrokenPipeError):
+                return _BROKEN_PIPE
+            place = error.filename or "standard output"
+            raise OutputError(f"Cannot write to {place}: {error.strerror}. Make room there.") from error
+        return status
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(tfinspect.__version__, prog_name="tfinspect")
 def cli() -> None:
     """Find out whether a TensorFlow checkpoint will restore correctly into your model, why not, and repair it.
@@ -66,7 +81,6 @@ def _in_plain_letters(error: UnicodeError) -> tuple[str, int]:
 def run(arguments: list[str]) -> int:
     try:
         status = cli.main(arguments, prog_name="tfinspect", standalone_mode=False)
-        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         return error.exit_code
@@ -78,15 +92,6 @@ def run(arguments: list[str]) -> int:
         return Error.exit_status
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
-    except (BrokenPipeError, SystemExit) as error:
-        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):  # click's own way out
-            raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
-    except OSError as error:  # files have errors of their own, so this is the results' stream or a temporary folder
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        _show_error(Error(f"Cannot write to {error.filename or 'standard output'}: {error.strerror}. Make room there."))
-        return Error.exit_status
     return int(status or 0)
 
 

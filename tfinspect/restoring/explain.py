@@ -25,7 +25,7 @@ class Explainer:
             if (theirs := self._matching.counterpart(each.name))
         ]
         self._new = [each for each in self._weights if self._is_unmatched(each)]
-        spoken_for = self._matching.taken.union(*set(self._matching.doubts.values()))
+        spoken_for = self._matching.taken | self._matching.doubted()
         self._gone = [
             each for each in self._saved.variables.values() if each.role == Role.WEIGHT and each.name not in spoken_for
         ]

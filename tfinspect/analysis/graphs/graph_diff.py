@@ -57,7 +57,7 @@ def compare_graphs(a: storage.PathLike, b: storage.PathLike, *, match: str | Seq
     require_match("--match", match, names, "op", f"{old.origin} or {new.origin}")
     changes, notes = list(_changes(before.ops, after.ops)), tuple(dict.fromkeys(before.unseen + after.unseen))
     matching = match_models(new, old, Hints())
-    weights, doubted = second.weights, {name for names in matching.doubts.values() for name in names}
+    weights, doubted = second.weights, matching.doubted()
     reshaped = {mine: theirs for mine, theirs in matching.reshaped.items() if mine in weights}
     same = False if changes or (reshaped and first.graph is second.graph is None) else None if notes else True
     return GraphDiff(

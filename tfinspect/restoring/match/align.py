@@ -15,7 +15,7 @@ from tfinspect.core.wiring import ANY_PORT, KERNEL
 from tfinspect.restoring.match.blocks import Blocks, closing_activation, enclosing_blocks, preceding_blocks
 from tfinspect.restoring.match.sides import Side
 
-MAX_CELLS = 25_000_000
+MAX_CELLS, MAX_LINKS = 25_000_000, 250_000
 
 # A layer that changed its activation is worth half of one that did not. So "two layers changed" ties with "one was
 # removed and one added", as it should. Anything worth more than MARGIN can decide a match.
@@ -141,24 +141,26 @@ def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: Blocks) -> _I
 
 
 def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapping[str, Pin]) -> list[Link] | None:
-    """None if the graphs are past the size limit."""
+    """None if the graphs are past the size limit, or have too many layers that could be each other."""
     rows, columns = _Paths(mine, my_pins), _Paths(theirs, their_pins)
     if len(rows.items) * len(columns.items) > MAX_CELLS:
         return None
     score = _scores(rows.items, columns.items)
-    links = _links(rows, columns, score)
+    if (links := _links(rows, columns, score)) is None:
+        return None
     # Two changed blocks may as well be one that was added and one that was removed.
     whole_blocks = len({link.blocks for link in links if link.blocks[0] != link.blocks[1]}) > 1
     if all(link.exact for link in links) and not whole_blocks:
         return links
     # Where a layer only nearly fits, it may be another layer, and then its neighbours may be others too.
     alike = ("character", "inner_block") if whole_blocks else ("character",)
-    rivals = _links(rows, columns, _scores(rows.items, columns.items, alike))
+    if (rivals := _links(rows, columns, _scores(rows.items, columns.items, alike))) is None:
+        return None
     known = {link[:2] for link in links}
     return links + [link._replace(optional=True) for link in rivals if link[:2] not in known]
 
 
-def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link]:
+def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link] | None:
     after = _best_alignments(score[::-1, ::-1], rows.reversed(), columns.reversed())[1][::-1, ::-1]
     through, paired = _best_alignments(score, rows.before, columns.before)
     skipping = {row: int((through[rows.before[row]].max(axis=0) + after[row]).max()) for row in rows.step_of}
@@ -167,6 +169,9 @@ def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link]:
     paired += score
     row_best, column_best = through.max(axis=1), through.max(axis=0)
     good = (score > 0) & (paired >= row_best[:, None] - MARGIN) & (paired >= column_best - MARGIN)
+    good[[row not in rows.step_of for row in range(len(good))]] = False
+    if np.count_nonzero(good) > MAX_LINKS:
+        return None
     return [
         Link(
             rows.step_of[row],
@@ -177,7 +182,6 @@ def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link]:
             rows.items[row].character == columns.items[column].character,
         )
         for row, column in zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
-        if row in rows.step_of
     ]
 
 

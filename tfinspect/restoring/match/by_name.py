@@ -74,7 +74,7 @@ class Leftovers:
     def __init__(self, matching: Matching, aligned: tuple[Wiring, Wiring] | None, by_position: bool) -> None:
         self._matching, self._by_position = matching, by_position
         self._aligned = dict(zip((id(matching.model), id(matching.saved)), aligned, strict=True)) if aligned else {}
-        self._contested = {name for names in set(matching.doubts.values()) for name in names}
+        self._contested = matching.doubted()
 
     def match(self) -> None:
         known = -1

@@ -225,19 +225,23 @@ class _WiringMatcher:
         matching = self._matching
         misfits = []
         for mine, theirs in groups:
+            options: dict[Hashable, tuple[list[str], tuple[str, ...]]] = {}  # look-alikes share theirs
             for name in filter(matching.is_open, mine):
-                free = [
-                    other
-                    for other in (candidates[name] if candidates and len(self._mine.wiring.uses[name]) < 3 else theirs)
-                    if other not in matching.taken
-                ]
+                own = candidates[name] if candidates and len(self._mine.wiring.uses[name]) < 3 else theirs
                 variable = matching.model.variables[name]
-                if fitting := tuple(other for other in free if can_hold(variable, matching.saved.variables[other])):
+                if (look := (id(own), variable.shape, variable.dtype, variable.reshapes)) not in options:
+                    free = [other for other in own if other not in matching.taken]
+                    options[look] = (
+                        free,
+                        tuple(each for each in free if can_hold(variable, matching.saved.variables[each])),
+                    )
+                free, fitting = options[look]
+                if fitting:
                     matching.doubts[name] = fitting
                 else:
                     misfits += [(name, other) for other in free]
         # Nothing is loaded into these either way. The likeliest counterpart only serves to explain why.
-        doubted = {other for others in matching.doubts.values() for other in others}
+        doubted = matching.doubted()
         for name, other in sorted(misfits, key=lambda pair: self._unlikeness(*pair)):
             if matching.is_open(name) and other not in matching.taken and other not in doubted:
                 matching.pair(name, other, Evidence.WIRING)

@@ -58,6 +58,10 @@ class Matching:
             self.taken.discard(self.pairs.pop(name, "") or self.reshaped.pop(name, ""))
             self.doubts[name] = candidates
 
+    def doubted(self) -> set[str]:
+        """The saved variables that are candidates for some variable. Thousands may share one list."""
+        return {name for names in {id(each): each for each in self.doubts.values()}.values() for name in names}
+
     def counterpart(self, mine: str) -> str | None:
         return self.pairs.get(mine) or self.reshaped.get(mine)
 
