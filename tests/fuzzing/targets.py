@@ -171,9 +171,9 @@ def fuzz_once(name, seeds, rng):
     """In the current folder, which holds a copy of the seeds. Raises anything that a user must not see."""
     pattern, damages, commands = TARGETS[name]
     path, damage = Path(glob.glob(pattern)[0]), rng.choice(damages)
-    shutil.copytree(seeds / path.parent, path.parent, dirs_exist_ok=True) if damage is objects else shutil.copy(
-        seeds / path, path
-    )
+    if damage is objects:  # it rewrites the whole checkpoint
+        shutil.copytree(seeds / path.parent, path.parent, dirs_exist_ok=True)
+    shutil.copy(seeds / path, path)
     damage(path, rng)
     for command in commands:
         arguments = [str(seeds / word[1:]) if word.startswith("@") else word for word in command.split()]
@@ -194,7 +194,7 @@ def fuzz_once(name, seeds, rng):
 def _require_true_values(damaged, intact):
     for key in damaged:
         with contextlib.suppress(tfinspect.Error):
-            assert np.array_equal(damaged[key], intact[key])
+            np.testing.assert_array_equal(damaged[key], intact[key])
 
 
 def _require_true_points(damaged, intact):

@@ -28,7 +28,9 @@ class FlatGraph:
         self._functions = {function.signature.name: function for function in graph.library.function}
         self._calls: deque[tuple[int, tuple[str, ...]]] = deque()
         self.index: dict[str, int] = {}  # top-level nodes by name
+        self._expandable = ops.CALLS | ops.BRANCHES | ops.WHILES | self._functions.keys() | {"IdentityN"}
         self._add_scope(graph.node, "", self.index, ())
+        _require_room(len(self) + self._inlined_size())
         while self._calls:
             self._expand(*self._calls.popleft())
         self._mark_loops()
@@ -77,8 +79,7 @@ class FlatGraph:
     ) -> Callable[[str], int]:
         """Add the nodes of a graph or function body, and return how to look a tensor's name up among them."""
         first = len(self)
-        if first + len(nodes) > MAX_NODES:
-            raise FormatError(f"with its functions inlined it has over {MAX_NODES:,} nodes, which is the limit")
+        _require_room(first + len(nodes))
         protos = list(nodes)
         names = [proto.name for proto in protos]
         local.update(zip(names, range(first, first + len(names)), strict=True))
@@ -93,7 +94,6 @@ class FlatGraph:
                 raise FormatError(f"an op takes the input {reference}, which the graph does not have")
             return self._output(local[name], int(output[-1]) + _NAMED_OUTPUTS.get(output[0], 0) if output else 0)
 
-        expandable = ops.CALLS | ops.BRANCHES | ops.WHILES | self._functions.keys() | {"IdentityN"}
         for node, proto in enumerate(protos, first):
             inputs = self.inputs[node]
             for reference in proto.input:
@@ -103,7 +103,7 @@ class FlatGraph:
                     inputs.append(tensor(reference))
                 elif reference[1:] in local:
                     self.controls.setdefault(node, []).append(local[reference[1:]])
-            if self.ops[node] in expandable:
+            if self.ops[node] in self._expandable:
                 self._calls.append((node, callers))
         return tensor
 
@@ -116,10 +116,25 @@ class FlatGraph:
             self.output_number[outputs[number]] = number
         return outputs[number]
 
+    def _inlined_size(self) -> int:
+        """How many nodes the pending calls will add at least, found without making them."""
+        numbers = {name: number for number, name in enumerate(self._functions)}
+        bodies = [function.node_def for function in self._functions.values()]
+
+        def callees(nodes: Iterable[Message]) -> list[int]:
+            calls = (self._called(node) for node in nodes if node.op in self._expandable)
+            return [numbers[name] for names in calls if all(map(numbers.__contains__, names)) for name in names]
+
+        outermost, inner = callees(self.protos[call] for call, _ in self._calls), list(map(callees, bodies))
+        sizes = [0] * len(bodies)
+        for number in dataflow_order(outermost, inner, [""] * len(bodies)):
+            sizes[number] = min(MAX_NODES, len(bodies[number]) + sum(sizes[each] for each in inner[number]))
+        return sum(sizes[number] for number in outermost)
+
     def _expand(self, call: int, callers: tuple[str, ...]) -> None:
         """Replace a call by its body. One whose function is absent or recursive stays an opaque op."""
         op, arguments = self.ops[call], self.inputs[call]
-        bodies = self._called(call)
+        bodies = self._called(self.protos[call])
         if any(name not in self._functions or name in callers for name in bodies):
             return
         if op == "IdentityN":
@@ -135,14 +150,14 @@ class FlatGraph:
             self.inputs[node] = results[number : number + 1]
             self.ops[node] = "Identity" if self.inputs[node] else "NoOp"
 
-    def _called(self, call: int) -> list[str]:
-        op = self.ops[call]
+    def _called(self, call: Message) -> list[str]:
+        op, attrs = call.op, call.attr
         if op in self._functions or op == "IdentityN":
             return [op] if op in self._functions else []
-        if branches := self.attr(call, "branches"):
-            return [function.name for function in branches.list.func] or [""]
-        attrs = ["f"] if op in ops.CALLS else ["body"] if op in ops.WHILES else ["then_branch", "else_branch"]
-        return [attr.func.name if (attr := self.attr(call, name)) else "" for name in attrs]
+        if "branches" in attrs:
+            return [function.name for function in attrs["branches"].list.func] or [""]
+        names = ["f"] if op in ops.CALLS else ["body"] if op in ops.WHILES else ["then_branch", "else_branch"]
+        return [attrs[name].func.name if name in attrs else "" for name in names]
 
     def _inline(self, call: int, name: str, arguments: list[int], callers: tuple[str, ...]) -> list[int]:
         function = self._functions[name]
@@ -177,6 +192,11 @@ class FlatGraph:
             loop = self.origin(node, ops.COPIES)
             if self.ops[loop] == ops.LOOP:
                 self.inputs[node] = self.inputs[loop][1:]
+
+
+def _require_room(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise FormatError(f"with its functions inlined it has over {MAX_NODES:,} nodes, which is the limit")
 
 
 def dataflow_order(nodes: Sequence[int], inputs: Sequence[Sequence[int]], kinds: Sequence[str]) -> list[int]:

@@ -1,7 +1,8 @@
 """`check`, `fix` and `restore`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
@@ -69,10 +70,8 @@ def fix(
 
     out = as_output(out)
     repair = plan(checkpoint, model, **options)
-    try:
+    with _offering_salvage(repair):
         path, files = repair.diagnosis.target.write(repair, out, overwrite)
-    except DamageError as error:
-        raise _refusal(error) from error
     report = make_report(repair.diagnosis)
     fresh = {name for each in repair.fresh for name, _ in each.pieces}
     filled = [row for row in report.variables if row.name not in fresh]
@@ -94,10 +93,8 @@ def restore(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions
     """
     repair = plan(checkpoint, model, **options)
     report = make_report(repair.diagnosis)
-    try:
+    with _offering_salvage(repair):
         repair.diagnosis.target.assign(repair)
-    except DamageError as error:
-        raise _refusal(error) from error
     return report
 
 
@@ -116,10 +113,8 @@ def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) 
     salvage = options.get("salvage", False)
     diagnosis = _diagnose(checkpoint, model, salvage, options)  # otherwise checksums are verified while copying
     repair = Repair(diagnosis, options.get("drop_optimizer", False), salvage, options.get("rounding", False))
-    try:
+    with _offering_salvage(repair):
         repair.require_intact()
-    except DamageError as error:
-        raise _refusal(error) from error
     return repair
 
 
@@ -146,5 +141,11 @@ def _reject_unknown(options: Iterable[str], known: type) -> None:
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
 
 
-def _refusal(error: DamageError) -> RefusedError:
-    return RefusedError(f"{error} To keep the intact tensors and start the rest afresh, pass --salvage.")
+@contextmanager
+def _offering_salvage(repair: "Repair") -> Iterator[None]:
+    try:
+        yield
+    except DamageError as error:
+        if not (repair.diagnosis.damage or repair.store.verify(repair.needed_keys)):
+            raise  # it is the model's file that is damaged
+        raise RefusedError(f"{error} To keep the intact tensors and start the rest afresh, pass --salvage.") from error

@@ -71,8 +71,12 @@ class Repair:
                 "fresh model. Check both paths, or place the weights with --map VARIABLE=KEY."
             )
 
+    @property
+    def needed_keys(self) -> set[str]:
+        return {key for source in self.sources.values() for key in source.stored_keys}
+
     def require_intact(self) -> None:
-        needed = {key for source in self.sources.values() for key in source.stored_keys}
+        needed = self.needed_keys
         for damage in self.diagnosis.damage:
             if not needed.isdisjoint(damage.keys):
                 raise DamageError(damage.message)
