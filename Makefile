@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test wheel lint bench
 
 # Installs everything into .venv the first time, and again when pyproject.toml changes.
 .venv/installed: pyproject.toml
@@ -14,6 +14,9 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+wheel: .venv/installed
+	$(BIN)/pytest -m installed tests/test_installed.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

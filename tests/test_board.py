@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import shutil
-import subprocess
 import sys
 import urllib.error
 import urllib.parse
@@ -17,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.data import CORPUS, needs_data
 from tests.graphs import export, net, save
+from tests.serving import serving
 from tfinspect.formats.checkpoint_writer import writing_checkpoint
 
 CHROMIUM = shutil.which("chromium")
@@ -27,26 +26,8 @@ MARKUP = "<img src=x onerror=document.title='ran'>"
 WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; from tensorboard.main import run_main; run_main()"
 
 
-@contextmanager
 def tensorboard(logdir, *options):
-    """Yields the address of a TensorBoard that cannot import TensorFlow."""
-    command = [
-        sys.executable,
-        "-c",
-        WITHOUT_TENSORFLOW,
-        "--logdir",
-        str(logdir),
-        "--host",
-        "127.0.0.1",
-        "--port",
-        "0",
-        *options,
-    ]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield next(found[0] for line in process.stderr if (found := re.search(r"http://127\S+", line)))
-        finally:
-            process.terminate()
+    return serving([sys.executable, "-c", WITHOUT_TENSORFLOW], logdir, *options)
 
 
 @contextmanager

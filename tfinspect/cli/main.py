@@ -1,6 +1,7 @@
 """The `tfinspect` command."""
 
 import codecs
+import errno
 import gc
 import io
 import os
@@ -25,7 +26,7 @@ class _Commands(click.Group):
             sys.stdout.flush()
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again at exit
-            if isinstance(error, BrokenPipeError):
+            if error.errno in (errno.EPIPE, errno.EINVAL) and not error.filename:  # Windows gives the latter
                 return _BROKEN_PIPE
             place = error.filename or "standard output"
             raise OutputError(f"Cannot write to {place}: {error.strerror}. Make room there.") from error
