@@ -372,3 +372,37 @@ def test_repaired_archive_loads_whole_with_its_vocabulary(library):
         loaded = library.models.load_model(tfinspect.fix("whole.keras", model, "out.keras", overwrite=True).path)
         assert np.array_equal(loaded(np.int64([[5, 9]])), saved(np.int64([[5, 9]])))
     assert tfinspect.check("whole.keras", "whole.keras").verdict == "right"
+
+
+@pytest.mark.parametrize("path", ["whole.h5", "whole.keras"])
+def test_layers_of_a_renamed_class_are_not_called_new(path):
+    class Block(keras.layers.Layer):
+        def build(self, shape):
+            self.inner = keras.layers.Dense(4)
+            self.inner.build(shape)
+
+        def call(self, x):
+            return self.inner(x)
+
+    class Renamed(Block):
+        pass
+
+    def build(block):
+        return keras.Sequential([keras.Input((4,)), block(), block(), keras.layers.Dense(2)])
+
+    write(randomized(build(Block)), path)
+    report = agrees(path, build(Renamed))
+    assert [row.status for row in report.variables if row.shape[-1] == 4] == ["ambiguous"] * 4
+
+
+def test_slots_stay_with_their_optimizer_in_an_archive_without_names():
+    """As Keras 3 wrote it before it named the groups."""
+    write(trained(stack(keras, "a", "b", "head"), keras), "whole.keras")
+    with zipfile.ZipFile("whole.keras") as source, zipfile.ZipFile("old.keras", "w") as archive:
+        with h5py.File(source.extract("model.weights.h5"), "r+") as file:
+            file.visititems(lambda _, item: item.attrs.clear())
+        archive.write("model.weights.h5")
+        archive.writestr("config.json", source.read("config.json"))
+    for optimizer, carried in (("adam", True), ("adamax", False)):
+        report = tfinspect.check("old.keras", trained(stack(keras, "a", "b", "head"), keras, optimizer))
+        assert {bool(row.source) for row in report.variables if row.role == "slot"} == {carried}

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectGraph
@@ -130,7 +131,7 @@ def calling_graph(callees):
     """Function n calls the functions callees[n]."""
 
     def call(name, number):
-        return {"name": name, "op": "PartitionedCall", "attr": {"f": {"func": {"name": f"f{number}"}}}}
+        return {"name": name, "op": "PartitionedCall", "attr": {"f": AttrValue(func={"name": f"f{number}"})}}
 
     functions = [
         {"signature": {"name": f"f{number}"}, "node_def": [call(f"c{n}", each) for n, each in enumerate(called)]}

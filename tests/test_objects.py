@@ -223,3 +223,11 @@ def test_table_under_a_renamed_root_is_restored():
     tf.train.Checkpoint(model=saved).write("old")
     tfinspect.restore("old", tf.train.Checkpoint(net=(model := build())))
     assert model.words.lookup(tf.constant("a")) == 4
+
+
+def test_an_optimizer_laid_out_as_in_early_keras_3():
+    layer, count, rate = Linear(), tf.Variable(0, dtype=tf.int64), tf.Variable(0.1)
+    state = [count, rate, tf.Variable(layer.w), tf.Variable(layer.b)]
+    optimizer = module(_variables=state, _trainable_variables=[layer.w, layer.b], iterations=count, _learning_rate=rate)
+    tf.train.Checkpoint(layer=layer, optimizer=optimizer).write("old")
+    assert tfinspect.ls("old").parameters == 20

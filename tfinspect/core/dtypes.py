@@ -77,12 +77,19 @@ def convertible(first: str, second: str) -> bool:
     return first == second or all(is_float(name) or is_integer(name) for name in (first, second))
 
 
+def in_numpy(name: str) -> bool:
+    """Whether numpy has this type without the help of ml_dtypes."""
+    import numpy as np
+
+    return name == "bool" or hasattr(np, name)  # numpy 1 spells it bool_
+
+
 def to_numpy(name: str) -> np.dtype[Any]:
     import numpy as np
 
     if not itemsize(name):
         return np.dtype(object)
     name = name.removeprefix("q")
-    if not hasattr(np, name):
+    if not in_numpy(name):
         import ml_dtypes  # noqa: F401  (teaches numpy bfloat16 and the other narrow types)
     return np.dtype(name)

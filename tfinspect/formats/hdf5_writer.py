@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfinspect.core import crc
+from tfinspect.core import crc, dtypes
 from tfinspect.core.errors import OutputError
 from tfinspect.core.tensors import Array, bytes_of
 from tfinspect.formats import output
@@ -42,7 +42,7 @@ class Hdf5Writer:
             self._file.create_dataset(key, data=value, dtype=h5py.string_dtype())
             return
         self.checksums[key] = crc.masked(bytes_of(value))
-        if hasattr(np, value.dtype.name):
+        if dtypes.in_numpy(value.dtype.name):
             self._file[key] = value
         else:
             self._file.create_dataset(key, data=value.view(f"V{value.dtype.itemsize}")).attrs["dtype"] = (

@@ -30,6 +30,7 @@ _OPS = {
     "ELU": "Elu",
     "CuDNNLSTM": "LSTM",
     "CuDNNGRU": "GRU",
+    "GroupQueryAttention": "GroupedQueryAttention",
     "Silu": "Swish",
 }
 _UNORDERED = frozenset({"Add", "Mul", "Average", "Maximum", "Minimum"})

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 from tfinspect.core.names import natural_order, split_counter
 from tfinspect.formats.hdf5 import Hdf5Store, parse_json
@@ -62,7 +63,9 @@ def read_grouped_model(store: Hdf5Store) -> KerasModel:
         is_optimizer = "optimizer" in path and weights[0].shape == () and weights[0].dtype.startswith("int")
         groups[path] = Group(name, weights, is_optimizer)
         if is_optimizer:
-            parts.optimizers.append(Optimizer(path, split_counter(name.lower())[0], weights))
+            parts.optimizers.append(
+                Optimizer(path, split_counter((name or _compiled_with(config, path)).lower())[0], weights)
+            )
         elif "metrics/" not in path:
             hops = _hops(path, names)
             _name_parts(weights, [*(hops[-1][:3] if hops else ())], configured.get(path))
@@ -73,6 +76,14 @@ def read_grouped_model(store: Hdf5Store) -> KerasModel:
                 weight.trainable = not frozen and not weight.part.startswith("moving_")
             parts.units.append(Unit(hops, weights))
     return KerasModel(store.path, _generation(store), parts, config, _as_h5(parts.units), groups=groups)
+
+
+def _compiled_with(config: Any, path: str) -> str:
+    """The name of the model's own optimizer, which older weights files lack."""
+    try:
+        return str(config["compile_config"][path]["config"]["name"])
+    except MALFORMED_CONFIG:
+        return ""
 
 
 def _generation(store: Hdf5Store) -> int:

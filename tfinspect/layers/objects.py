@@ -27,7 +27,8 @@ _BOOKKEEPING = frozenset(
     }
 )
 _ALGORITHMS = {"m+v": "Adam", "momentum": "SGD", "rms": "RMSprop", "accumulator": "Adagrad"}  # by their slots
-_OPTIMIZER_MARKS = frozenset({"_iterations", "iter"})
+_STEP_COUNTS = ("_iterations", "iterations")  # the latter in early Keras 3
+_OPTIMIZER_MARKS = frozenset({*_STEP_COUNTS, "iter"})
 
 
 class Objects:
@@ -127,10 +128,8 @@ class Objects:
                 else []
             )
 
-        state = list(
-            dict.fromkeys([*([children["_iterations"]] if "_iterations" in children else []), *listed("_variables")])
-        )
-        state = [each for each in state if each in self.weights]
+        counts = [children[edge] for edge in _STEP_COUNTS if children.get(edge) in self.weights]
+        state = list(dict.fromkeys([*counts, *listed("_variables")]))
         scopes = [nodes[each].full_name.partition("/")[0] for each in reversed(state) if "/" in nodes[each].full_name]
         trained = [self.weights[each] for each in listed("_trainable_variables")]
         algorithm = split_counter(scopes[0].lower())[0] if scopes else ""

@@ -16,7 +16,7 @@ def tensorflow(purpose: str) -> Any:
     try:
         with _quiet() if "tensorflow" not in sys.modules else nullcontext():
             import tensorflow
-    except ImportError as error:
+    except Exception as error:  # beside a numpy or protobuf that it does not support, it raises anything
         raise MissingDependencyError(
             f"{purpose} needs TensorFlow, which did not import ({error}). {INSTALL}"
         ) from error

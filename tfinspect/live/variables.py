@@ -12,10 +12,15 @@ from tfinspect.layers.config import settings_digest
 from tfinspect.restoring.repair import Repair
 
 _PLAIN = (str, int, float, bool)
+_VARIABLE_CLASSES = (
+    ("tensorflow", "Variable"),
+    ("keras", "Variable"),
+    ("keras.src.backend.common.variables", "KerasVariable"),  # in early Keras 3, a weight is no keras.Variable
+)
 
 
 def is_variable(thing: object) -> bool:
-    kinds = (getattr(sys.modules.get(library), "Variable", None) for library in ("tensorflow", "keras"))
+    kinds = (getattr(sys.modules.get(module), name, None) for module, name in _VARIABLE_CLASSES)
     return isinstance(thing, tuple(filter(None, kinds)))
 
 

@@ -97,13 +97,9 @@ def _held_as(dtype: str, is_npz: bool) -> str | None:
     if not is_numeric(dtype) or (dtype == "complex128" and not is_npz):
         return None
     plain = dtype.removeprefix("q")
-    return (
-        plain
-        if (hasattr(np, plain) if is_npz else plain in _SAFETENSORS)
-        else "float32"
-        if dtypes.is_float(plain)
-        else "int8"
-    )
+    if dtypes.in_numpy(plain) if is_npz else plain in _SAFETENSORS:
+        return plain
+    return "float32" if dtypes.is_float(plain) else "int8"
 
 
 def _streamer(store: TensorStore, advance: Callable[[int], None]) -> Stream:

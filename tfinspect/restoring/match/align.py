@@ -5,6 +5,7 @@ through either. A layer inserted into a run of look-alikes leaves many equally g
 several candidates rather than as a guess.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -105,6 +106,12 @@ class _Paths:
         self.before.append(list(dict.fromkeys(before)))
         return len(self.items) - 1
 
+    def layers_by_depth(self) -> Counter[tuple[int, _Item]]:
+        depths: list[int] = []
+        for sources in self.before:
+            depths.append(1 + max((depths[source] for source in sources), default=0))
+        return Counter((depths[node], self.items[node]) for node in self.step_of)
+
     def reversed(self) -> list[list[int]]:
         last = len(self.items) - 1
         after: list[list[int]] = [[] for _ in self.items]
@@ -143,7 +150,7 @@ def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: Blocks) -> _I
 def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapping[str, Pin]) -> list[Link] | None:
     """None if the graphs are past the size limit, or have too many layers that could be each other."""
     rows, columns = _Paths(mine, my_pins), _Paths(theirs, their_pins)
-    if len(rows.items) * len(columns.items) > MAX_CELLS:
+    if len(rows.items) * len(columns.items) > MAX_CELLS or _parallel_pairs(rows, columns) > MAX_LINKS:
         return None
     score = _scores(rows.items, columns.items)
     if (links := _links(rows, columns, score)) is None:
@@ -158,6 +165,12 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
         return None
     known = {link[:2] for link in links}
     return links + [link._replace(optional=True) for link in rivals if link[:2] not in known]
+
+
+def _parallel_pairs(rows: _Paths, columns: _Paths) -> int:
+    """How many links to expect from look-alikes side by side, before paying for the alignment."""
+    theirs = columns.layers_by_depth()
+    return sum(count * theirs[place] for place, count in rows.layers_by_depth().items())
 
 
 def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link] | None:

@@ -219,19 +219,21 @@ class Leftovers:
         model, saved = self._matching.model, self._matching.saved
         if (theirs.idle and self._placed(model, mine)) or not _parts_agree(mine, theirs):
             return False
-        looks = self._layer_look(model, mine), self._layer_look(saved, theirs)
-        return None in looks or looks[0] == looks[1]
+        my_look, their_look = self._layer_look(model, mine), self._layer_look(saved, theirs)
+        return not (my_look and their_look) or not my_look.isdisjoint(their_look)
 
-    def _layer_look(self, model: Model, variable: Variable) -> Hashable:
+    def _layer_look(self, model: Model, variable: Variable) -> frozenset[Hashable]:
+        """The marks of its layer, of which a counterpart's layer has one. With none, any layer will do."""
         if not self._placed(model, variable):
-            return None
+            return frozenset()
         wiring = self._aligned[id(model)]
         step = wiring.first_step(variable.name)
         main = model.variables.get(step.weights[0][1], variable)
         port = wiring.uses[variable.name][0][1]
-        if "/" in port:  # formats spell the inner parts of a layer differently
-            return step.op
-        return (main.shape, step.activation, port) if step.is_layer else None
+        if "/" in port:  # formats spell the inner parts of a layer differently, and its class may have been renamed
+            shapes = sorted(model.variables.get(name, variable).shape or () for _, name in step.weights)
+            return frozenset({step.op, tuple(shapes)})
+        return frozenset([(main.shape, step.activation, port)] * step.is_layer)
 
 
 def _usual_part(variable: Variable) -> str:
@@ -246,9 +248,8 @@ def _parts_agree(mine: Variable, theirs: Variable) -> bool:
 
 
 def _shape_and_kind(variable: Variable) -> Hashable:
-    return variable.shape, "float" if dtypes.is_float(variable.dtype) else dtypes.is_integer(
-        variable.dtype
-    ) or variable.dtype
+    dtype = variable.dtype
+    return variable.shape, "float" if dtypes.is_float(dtype) else dtypes.is_integer(dtype) or dtype
 
 
 def settle_by_order(matching: Matching) -> None:
