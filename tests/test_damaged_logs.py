@@ -34,6 +34,18 @@ def test_records_appended_after_a_torn_one_are_read(tmp_path, claimed):
     assert steps_in(path) == list(range(100))
 
 
+def test_a_record_torn_anywhere_among_many_costs_only_itself(tmp_path):
+    def record(step):
+        return framed(Event(wall_time=1, step=step, summary=scalar_pb("loss", step)).SerializeToString())
+
+    before, after = (b"".join(map(record, steps)) for steps in (range(100), range(101, 200)))
+    for kept in range(1, len(record(100))):
+        (path := tmp_path / "events").write_bytes(before + record(100)[:kept] + after)
+        assert steps_in(path) == [*range(100), *range(101, 200)]
+        cleaned = tfinspect.read_scalars(tfinspect.clean_logs(path, tmp_path / "clean", overwrite=True).path)
+        assert (len(cleaned["."]["loss"].step), cleaned.gaps) == (199, [])
+
+
 def write_and_damage(folder, summaries, word):
     """This writer names a tag's plugin in its first value alone."""
     with tf.Graph().as_default(), tf.compat.v1.summary.FileWriter(str(folder)) as writer:

@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 
 _THREADS = min(4, os.cpu_count() or 1)  # numpy and file reads release the GIL, and more would only contend for it
 _LARGE = 1 << 18  # smaller items are all interpreter work, which threads slow down
+_REUSED_BYTES = 1 << 24  # once glibc has freed a block this large, it reuses smaller ones instead of remapping them
 _LONG_WORK = 200_000_000
 
 
@@ -21,6 +22,7 @@ def work_through(
 ) -> list[Result]:
     """The results, in the items' order. `size` is an item's bytes."""
     sizes = list(map(size, items))
+    bytes(_REUSED_BYTES)
     pool = ThreadPoolExecutor(_THREADS)
     with progress_bar(label, sum(sizes), wanted=sum(sizes) + 100_000 * len(items) > _LONG_WORK) as advance:
         try:

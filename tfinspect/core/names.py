@@ -62,24 +62,32 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if number % 2 else part for number, part in enumerate(_DIGITS.split(name))]
 
 
+def words_in(names: Iterable[str]) -> set[str]:
+    """Every component of these names. There are far fewer of those than names, so they are the quick thing to test."""
+    return set("/".join(names).split("/"))
+
+
 class Names:
     """A set of names, taken together: `w` is a chosen name alone, and a generated one beside `w_1`."""
 
     def __init__(self, names: Iterable[str], defaults: Collection[str] = ()) -> None:
         self._generated: set[str] = set()
-        paths, fresh, numbered = {""}, set(names), []
+        names = list(names)
+        bases = {word: split_counter(word)[0] for word in words_in(names)}
+        usual = {base for base in set(bases.values()) if is_default(base) or base in defaults}
+        telling = {word for word, base in bases.items() if base in usual or (base != word and base in bases)}
+        paths, fresh, numbered = {""}, set(names if telling else ()), []
         while fresh := fresh - paths:  # the names, then their scopes, and so on outwards
             paths |= fresh
-            parts = [path.rpartition("/") for path in fresh]
-            bases = {leaf: split_counter(leaf)[0] for leaf in {leaf for _, _, leaf in parts}}
-            usual = {base for base in set(bases.values()) if is_default(base) or base in defaults}
-            if telling := {leaf for leaf, base in bases.items() if base != leaf or base in usual}:
-                for path, (scope, slash, leaf) in zip(fresh, parts, strict=True):
-                    if leaf in telling and bases[leaf] in usual:
-                        self._generated.add(path)
-                    elif leaf in telling:
-                        numbered.append((path, scope + slash + bases[leaf]))
-            fresh = {scope for scope, _, _ in parts}
+            scopes = set()
+            for path in fresh:
+                scope, slash, leaf = path.rpartition("/")
+                scopes.add(scope)
+                if leaf in telling and bases[leaf] in usual:
+                    self._generated.add(path)
+                elif leaf in telling:
+                    numbered.append((path, scope + slash + bases[leaf]))
+            fresh = scopes
         self._generated.update(path for pair in numbered if pair[1] in paths for path in pair)
 
     def is_generated(self, name: str) -> bool:

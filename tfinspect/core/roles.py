@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tfinspect.core import dtypes
 from tfinspect.core.model import Role, Variable
-from tfinspect.core.names import AVERAGE_SUFFIX, split_counter
+from tfinspect.core.names import AVERAGE_SUFFIX, split_counter, words_in
 
 _OPTIMIZERS = (
     "Adam|AdamW|Nadam|AdaMax|Adamax|LazyAdam|AMSGrad|Adadelta|Adagrad|AdagradDA|ProximalAdagrad|Ftrl|Momentum|MomentumW|"
@@ -15,21 +15,20 @@ _SLOT_NAMES = frozenset(_OPTIMIZERS.split("|")) | {"adam_m", "adam_v"}
 _OPTIMIZER_SCOPE = re.compile(rf"(?:^|/)({_OPTIMIZERS})(?:_\d+)?/")
 _OPTIMIZER_SCALARS = frozenset({"beta1_power", "beta2_power"})
 _COUNTERS = frozenset({"global_step", "save_counter"})
-_TELLING_LEAVES = _SLOT_NAMES | _OPTIMIZER_SCALARS | {AVERAGE_SUFFIX[1:]}
+_TELLING_WORDS = _SLOT_NAMES | _OPTIMIZER_SCALARS | {AVERAGE_SUFFIX[1:], "recurrent_kernel"}
 
 
 def assign_roles(variables: Mapping[str, Variable]) -> dict[str, Variable]:
     """Most variables are plain weights, which their own leaf and scope show at once."""
-    parts = [name.rpartition("/") for name in variables]
-    leaves = {leaf for leaf in {leaf for _, _, leaf in parts} if split_counter(leaf)[0] in _TELLING_LEAVES}
-    scopes = {scope for scope, _, leaf in parts if leaf == "recurrent_kernel"}
-    words = set("/".join({scope for scope, _, _ in parts}).split("/"))
-    in_optimizers = any(split_counter(word)[0] in _SLOT_NAMES for word in words)
-    return dict(variables) | {
-        variable.name: _with_role(variable, variables)
-        for variable, (scope, _, leaf) in zip(variables.values(), parts, strict=True)
-        if in_optimizers or leaf in leaves or scope in variables or scope in scopes or not variable.shape
+    telling = {word for word in words_in(variables) if split_counter(word)[0] in _TELLING_WORDS}
+    changed = {
+        name: _with_role(variable, variables)
+        for name, variable in variables.items()
+        if not variable.shape
+        or (scope := name.rpartition("/")[0]) in variables
+        or (telling and (not telling.isdisjoint(name.split("/")) or f"{scope}/recurrent_kernel" in variables))
     }
+    return {**variables, **changed}
 
 
 def _with_role(variable: Variable, others: Mapping[str, Variable]) -> Variable:

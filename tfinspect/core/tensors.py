@@ -20,7 +20,7 @@ Box = tuple[tuple[int, int], ...]
 """A block of a tensor: start and length on each axis."""
 
 MAX_FRESH_BYTES = 1 << 35  # for values that a file only declares, and that would have to be made
-CHUNK_BYTES = 1 << 20  # small enough to stay in the processor's cache from read to checksum to write
+CHUNK_BYTES = 1 << 21  # stays in the processor's cache from read to checksum to write, and threads seldom take turns
 
 
 class TensorInfo(NamedTuple):

@@ -21,7 +21,7 @@ from tfinspect.formats.record_blocks import MAX_SMALL, Single, Table
 from tfinspect.formats.records import CHECKSUM_BYTES
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from tfinspect.formats.protos import Message
 
@@ -35,6 +35,7 @@ class Columns(NamedTuple):
     """Points of one tag, in the order written."""
 
     example: Message  # a summary value that differs from theirs only in its number
+    number: int  # which of its event's values that is
     offset: Array
     step: Array
     wall_time: Array
@@ -47,8 +48,13 @@ class _Layout(NamedTuple):
     values: tuple[tuple[int, int], ...]  # the offset and size of each of its summary's values
 
 
-def by_column(table: Table) -> Iterator[Columns | Single]:
-    """What can be read by column, and then the other records."""
+def by_column(stretch: Iterable[Table | Single]) -> Iterator[Columns | Single]:
+    """What can be read by column, and the other records."""
+    for item in stretch:
+        yield from _split(item) if isinstance(item, Table) else [item]
+
+
+def _split(table: Table) -> Iterator[Columns | Single]:
     offsets, rows = table
     for _ in range(_LAYOUTS_PER_TABLE):
         if len(rows) < _FEWEST_BY_COLUMN or (first := _layout(_payload(rows[len(rows) // 2]))) is None:
@@ -77,10 +83,10 @@ def _columns(layout: _Layout, offsets: Array, rows: Array) -> Iterator[Columns]:
     for number in range(layout.step_bytes):
         steps |= (rows[:, _STEP_AT + number] & 0x7F).astype(np.int64) << 7 * number
     times = rows[:, 1:9].view("<f8")[:, 0].copy()
-    for value, (start, size) in zip(layout.event.summary.value, layout.values, strict=True):
+    for number, (start, size) in enumerate(layout.values):
         with np.errstate(invalid="ignore"):
             numbers = rows[:, start : start + size].view(f"<f{size}")[:, 0].astype(np.float64)
-        yield Columns(value, offsets, steps, times, numbers)
+        yield Columns(layout.event.summary.value[number], number, offsets, steps, times, numbers)
 
 
 def _layout(payload: bytes) -> _Layout | None:

@@ -111,15 +111,14 @@ class RunReader:
         return result
 
     def _add_stretch(self, records: RecordFile, stretch: Iterable[Table | Single]) -> None:
-        for item in stretch:
-            for each in by_column(item) if isinstance(item, Table) else [item]:
-                if isinstance(each, Columns):
-                    self._add_columns(each)
-                    continue
-                try:
-                    self._add_event(records.path, each.offset, Event.FromString(each.payload))
-                except (DecodeError, FormatError):
-                    records.spoiled(each.offset, len(each.payload))
+        for each in by_column(stretch):
+            if isinstance(each, Columns):
+                self._add_columns(each)
+                continue
+            try:
+                self._add_event(records.path, each.offset, Event.FromString(each.payload))
+            except (DecodeError, FormatError):
+                records.spoiled(each.offset, len(each.payload))
         while self._unsettled:
             self._unsettled.pop().settle()
 
@@ -135,7 +134,7 @@ class RunReader:
     def _add_columns(self, columns: Columns) -> None:
         tag = self._note(columns.example, int(columns.offset[0]), len(columns.offset))
         if tag.wanted:
-            tag.pieces.append(columns[1:])
+            tag.pieces.append(columns[2:])
             self._unsettled.add(tag)
 
     def _note(self, value: Message, offset: int, count: int) -> _Tag:

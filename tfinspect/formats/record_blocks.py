@@ -96,13 +96,12 @@ class _Block:
         while position < max(len(self._data), 1):
             first = int(starts.searchsorted(position))
             if first < len(starts) and starts[first] == position:
-                last = breaks[breaks.searchsorted(first)]
-                chained[first : last + 1], position = True, int(ends[last])
-            else:
-                payload, following = self._records.record_at(self._start + position)
-                if payload is not None:
-                    yield Single(self._start + position, payload)
-                position = following - self._start
+                last = breaks[breaks.searchsorted(first)]  # may be cut short, so that the next begins inside it
+                chained[first:last], position = True, int(starts[last])
+            payload, following = self._records.record_at(self._start + position)
+            if payload is not None:
+                yield Single(self._start + position, payload)
+            position = following - self._start
         starts, lengths = starts[chained], lengths[chained]
         self.end, self.small_records = self._start + position, len(starts)
         for length in np.flatnonzero(np.bincount(lengths)).tolist():

@@ -15,7 +15,7 @@ _HOLE = 3  # times the usual distance between steps
 class Trail(NamedTuple):
     """Where and when each value of one tag was written."""
 
-    place: Array  # its number among all the values of the run
+    place: Array  # orders it among all the values of the run
     step: Array
     wall_time: Array
 
