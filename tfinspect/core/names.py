@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
@@ -62,9 +62,14 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if number % 2 else part for number, part in enumerate(_DIGITS.split(name))]
 
 
-def words_in(names: Iterable[str]) -> set[str]:
+def words_in(names: Iterable[str]) -> frozenset[str]:
     """Every component of these names. There are far fewer of those than names, so they are the quick thing to test."""
-    return set("/".join(names).split("/"))
+    return _words("/".join(names))
+
+
+@lru_cache(maxsize=1)  # a checkpoint's keys are asked about for their roles, and then for their counters
+def _words(joined: str) -> frozenset[str]:
+    return frozenset(joined.split("/"))
 
 
 class Names:

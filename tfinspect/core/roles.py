@@ -18,7 +18,7 @@ _COUNTERS = frozenset({"global_step", "save_counter"})
 _TELLING_WORDS = _SLOT_NAMES | _OPTIMIZER_SCALARS | {AVERAGE_SUFFIX[1:], "recurrent_kernel"}
 
 
-def assign_roles(variables: Mapping[str, Variable]) -> dict[str, Variable]:
+def assign_roles(variables: dict[str, Variable]) -> dict[str, Variable]:
     """Most variables are plain weights, which their own leaf and scope show at once."""
     telling = {word for word in words_in(variables) if split_counter(word)[0] in _TELLING_WORDS}
     changed = {
@@ -28,7 +28,7 @@ def assign_roles(variables: Mapping[str, Variable]) -> dict[str, Variable]:
         or (scope := name.rpartition("/")[0]) in variables
         or (telling and (not telling.isdisjoint(name.split("/")) or f"{scope}/recurrent_kernel" in variables))
     }
-    return {**variables, **changed}
+    return {**variables, **changed} if changed else variables
 
 
 def _with_role(variable: Variable, others: Mapping[str, Variable]) -> Variable:

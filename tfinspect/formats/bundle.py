@@ -66,10 +66,10 @@ class Bundle(TensorStore):
         def plain_info(shape: bytes, dtype: int, size: int) -> TensorInfo:
             return TensorInfo(protos.stored_shape(TensorShapeProto.FromString(shape)), dtypes.name_of(dtype), size)
 
-        infos = {}
-        parse, ends = protos.BundleEntry.FromString, self._ends
+        infos, entry = {}, protos.BundleEntry()  # making a message for each key would cost as much as parsing it
+        parse, ends, decode = entry.ParseFromString, self._ends, slices.decode_name
         for key, value in islice(self._table.items(), 1, None):  # after the header
-            entry = parse(value)
+            parse(value)
             size = entry.size
             info = plain_info(entry.shape, entry.dtype, size)
             if not size and entry.slices:
@@ -78,7 +78,7 @@ class Bundle(TensorStore):
             elif (end := entry.offset + size) >= ends[shard := entry.shard_id]:
                 ends[shard] = end
             if key[0]:  # the keys of slices start with a zero byte, and are not listed
-                infos[slices.decode_name(key)] = info
+                infos[decode(key)] = info
         return infos
 
     def _entries(self, key: str) -> list[Message]:

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cache
 from operator import attrgetter
 
 from tfinspect.analysis.values.listing import Entry, Listing
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, shape_text, size_text, some
-from tfinspect.render.page import Page
+from tfinspect.render.page import Page, aligned_rows
 
+_FORM = ("shape", "dtype", "size")
 _NOUNS = {
     Role.WEIGHT: "weight",
     Role.SLOT: "optimizer slot",
@@ -39,20 +39,17 @@ def listing_page(listing: Listing, page: Page) -> None:
 
 
 def _add_rows(page: Page, entries: Sequence[Entry]) -> None:
-    keys, shapes, dtypes, sizes, roles, names, generated, abouts = zip(*entries, strict=True)
-    columns = {
-        "key": [f"{key} *" if marked else key for key, marked in zip(keys, generated, strict=True)],
-        "shape": list(map(cache(shape_text), shapes)),
-        "dtype": dtypes,
-        "size": list(map(cache(size_text), sizes)),
-        "what it is": [
-            about if name == key else f"{name}  {about}".strip()
-            for key, name, about in zip(keys, names, abouts, strict=True)
-        ],
-    }
-    if not sys.stdout.isatty():
-        page.plain_table(columns, right=[3])
+    keys = [f"{each.key} *" if each.generated else each.key for each in entries]
+    forms = list(map(attrgetter("shape", "dtype", "bytes"), entries))
+    abouts = [each.about if each.name == each.key else f"{each.name}  {each.about}".strip() for each in entries]
+    cells = {form: (shape_text(form[0]), form[1], size_text(form[2])) for form in set(forms)}
+    if sys.stdout.isatty():
+        rows = [
+            [(text, "" if each.role == Role.WEIGHT else "dim") for text in (key, *cells[form], about)]
+            for each, key, form, about in zip(entries, keys, forms, abouts, strict=True)
+        ]
+        page.table(["key", *_FORM, "what it is"], rows, right=[3])
         return
-    styles = ["" if role == Role.WEIGHT else "dim" for role in roles]
-    rows = [[(text, style) for text in row] for style, *row in zip(styles, *columns.values(), strict=True)]
-    page.table(list(columns), rows, right=[3])
+    title, *texts = aligned_rows(dict(zip(_FORM, zip(*cells.values(), strict=True), strict=True)), right=[2])
+    shared = dict(zip(cells, texts, strict=True))  # many tensors have the same
+    page.plain_table({"key": keys, title: list(map(shared.__getitem__, forms)), "what it is": abouts})

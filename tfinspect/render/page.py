@@ -122,14 +122,9 @@ class Page:
             height = max(map(len, cut))
             yield from zip(*([("", "")] * (height - len(pieces)) + pieces for pieces in cut), strict=True)
 
-    def plain_table(self, columns: Mapping[str, Sequence[str]], right: Sequence[int] = ()) -> None:
+    def plain_table(self, columns: Mapping[str, Sequence[str]]) -> None:
         """A table for a pipe: one unstyled line for each row, however many and however long they are."""
-        aligned = [
-            _aligned([title, *(texts if "".join(texts).isprintable() else map(printable, texts))], number in right)
-            for number, (title, texts) in enumerate(columns.items())
-            if any(texts)
-        ]
-        self._lines.append([("\n".join(map(str.rstrip, map(_GAP.join, zip(*aligned, strict=True)))), "")])
+        self._lines.append([("\n".join(aligned_rows(columns)), "")])
 
     def _breaks(self, widths: Sequence[int]) -> list[int]:
         breaks, used = [], 0
@@ -187,6 +182,16 @@ class Page:
                 Segment.line(),
             ]
         console.print(Segments(segments), soft_wrap=True, end="")
+
+
+def aligned_rows(columns: Mapping[str, Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
+    """The titles and then each row as one line. Empty columns are left out."""
+    aligned = [
+        _aligned([title, *(texts if "".join(texts).isprintable() else map(printable, texts))], number in right)
+        for number, (title, texts) in enumerate(columns.items())
+        if any(texts)
+    ]
+    return map(str.rstrip, map(_GAP.join, zip(*aligned, strict=True)))
 
 
 def _aligned(texts: list[str], right: bool) -> list[str]:

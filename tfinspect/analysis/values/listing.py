@@ -73,23 +73,12 @@ def entries_of(saved: Saved, patterns: str | Sequence[str] = ()) -> list[Entry]:
         else:
             holders.update(dict.fromkeys(each.stored_keys, each))
     spelled = [each.name if each.aliases else key for key, each in holders.items()]
-    is_generated, describe, make = Names(spelled, model.default_names).is_generated, model.describe, tuple.__new__
+    generated = map(Names(spelled, model.default_names).is_generated, spelled)
+    about = map(model.describe, holders.values())
+    rows = zip(holders, map(infos.__getitem__, holders), holders.values(), generated, about, strict=True)
+    make = tuple.__new__  # twice as quick as calling Entry
     return [
-        make(
-            Entry,
-            (
-                key,
-                shape,
-                dtype,
-                size,
-                each.role,
-                each.name,
-                is_generated(name) and each.role.stands_alone,
-                describe(each),
-            ),
-        )
-        for (key, each), name, (shape, dtype, size, _) in zip(
-            holders.items(), spelled, map(infos.__getitem__, holders), strict=True
-        )
+        make(Entry, (key, shape, dtype, size, each.role, each.name, is_generated and each.role.stands_alone, text))
+        for key, (shape, dtype, size, _), each, is_generated, text in rows
         if not patterns or select([key, each.name], patterns)
     ]
