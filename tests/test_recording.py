@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import tfinspect
 from tests.graphs import export, net, save
-from tfinspect.restoring.recording import read_report
+from tfinspect.render.recording import read_report
 
 
 @pytest.fixture(autouse=True)

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from tfinspect.analysis.values.listing import ls
     from tfinspect.analysis.values.statistics import show, stats
     from tfinspect.formats.stores import open_store as open
+    from tfinspect.render.recording import record, write_html
     from tfinspect.restoring.api import check, fix, restore, verify
-    from tfinspect.restoring.recording import record, write_html
     from tfinspect.restoring.report import Repaired, Report, Status, Verdict
 
 __version__ = "0.1.0"
@@ -80,7 +80,7 @@ _MODULES = {
     "analysis.values.statistics": ("show", "stats"),
     "formats.stores": ("open",),
     "restoring.api": ("check", "fix", "restore", "verify"),
-    "restoring.recording": ("record", "write_html"),
+    "render.recording": ("record", "write_html"),
     "restoring.report": ("Repaired", "Report", "Status", "Verdict"),
 }
 

@@ -22,7 +22,7 @@ from tfinspect.core import crc
 from tfinspect.formats import object_graph, protos, records, table
 from tfinspect.formats.checkpoint_writer import writing_checkpoint
 from tfinspect.render.picture import report_html
-from tfinspect.restoring.recording import read_report
+from tfinspect.render.recording import read_report
 
 
 def raw(path, rng):

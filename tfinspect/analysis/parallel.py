@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
-from tfinspect.render.progress import progress_bar
+from tfinspect.display.progress import progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

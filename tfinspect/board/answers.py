@@ -11,7 +11,7 @@ from tfinspect.core.errors import UsageError
 from tfinspect.core.tensors import Shape
 from tfinspect.formats import storage
 from tfinspect.render.picture import report_html
-from tfinspect.restoring.recording import read_report
+from tfinspect.render.recording import read_report
 
 _PIXELS, _FILTERS = 100, 64
 

@@ -39,7 +39,7 @@ class InspectorPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def _answer(self, question: str, request: Request) -> Any:
         from tfinspect.board.answers import Answers
-        from tfinspect.render.data import json_text
+        from tfinspect.display.data import json_text
 
         status = 200
         try:

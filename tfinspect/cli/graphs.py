@@ -46,8 +46,8 @@ def graph(
     if not dot:
         options.show(structure, as_json, everything)
         return int(bool(structure.findings))
+    from tfinspect.display.page import printable
     from tfinspect.formats import output
-    from tfinspect.render.page import printable
     from tfinspect.render.structure import dot_text
 
     if dot == "-":

@@ -97,7 +97,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _show_error(error: Error) -> None:
-    from tfinspect.render.page import Page
+    from tfinspect.display.page import Page
 
     page = Page()
     page.whole_names = True

@@ -32,8 +32,8 @@ def run(names: tuple[str, ...], listing: bool, **given: Any) -> None:
     if not listing:
         _run(names, **given)
         return
-    from tfinspect.render.lessons import catalog_page
     from tfinspect.training.catalog import bundled
+    from tfinspect.training.pages import catalog_page
 
     options.print_json({"scenarios": bundled()}) if given["as_json"] else catalog_page(bundled()).show()
 
@@ -48,8 +48,8 @@ def demo(**given: Any) -> None:
 def _run(
     names: tuple[str, ...], logdir: str, overwrite: bool, as_json: bool, resuming: bool = False, **settings: Any
 ) -> None:
-    from tfinspect.render.lessons import closing_page
     from tfinspect.training import catalog
+    from tfinspect.training.pages import closing_page
     from tfinspect.training.record import Settings
     from tfinspect.training.runner import run_scenario
 

@@ -1,15 +1,12 @@
 """The description that both sides of a restore are reduced to, whatever their format."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from tfinspect.core.tensors import Array, Box, Shape, TensorInfo, TensorStore, box_shape
+from tfinspect.core.tensors import Array, Box, Shape, TensorInfo, box_shape
 from tfinspect.core.wiring import Wiring
-
-if TYPE_CHECKING:
-    from tfinspect.formats.object_graph import ObjectGraph
 
 
 class Role(StrEnum):
@@ -157,15 +154,3 @@ class Model:
             return self.wiring.describe(variable.name) if self.wiring else ""
         kind = _ROLE_WORDS[variable.role]
         return f"{kind} of {variable.owners[0]}" if variable.owners and variable.role != Role.OPTIMIZER else kind
-
-
-@dataclass(frozen=True)
-class Saved:
-    """A checkpoint with the model that wrote it, as far as that can be told."""
-
-    store: TensorStore
-    model: Model
-    notes: tuple[str, ...] = ()
-    named_graph: str | None = None  # if the user said which graph that is
-    objects: "ObjectGraph | None" = None  # if it is a TF2 checkpoint
-    copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # keys that only repeat others

@@ -1,1 +1,1 @@
-"""Views of results: terminal, notebook, JSON and generated code."""
+"""The view of each result: as a page, as HTML, in TensorBoard or as code."""

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from tfinspect.analysis.values.changes import Diff, Kind, LayerChange
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, figure, some
+from tfinspect.display.page import Cell, Page
 from tfinspect.render.findings import add_fold_note, folded
-from tfinspect.render.page import Cell, Page
 
 _COLOURS = {Kind.IDENTICAL: "green", Kind.CHANGED: "yellow", Kind.ADDED: "cyan", Kind.RESHAPED: "magenta"}
 _ROWS, _BAR = 50, 10

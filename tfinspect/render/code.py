@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tfinspect.core.errors import RefusedError, UsageError
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.words import shape_text
-from tfinspect.render.page import printable
+from tfinspect.display.page import printable
 from tfinspect.restoring.repair import Repair
 
 _LAYER_WORDS = {"MatMul": "dense", "BatchNorm": "norm", "Gather": "embedding", "Conv2D": "conv"}

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from tfinspect.core.findings import Problem
 from tfinspect.core.words import count
-from tfinspect.render.page import Page
+from tfinspect.display.page import Page
 
 Item = TypeVar("Item")
 

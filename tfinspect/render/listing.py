@@ -7,7 +7,7 @@ from operator import attrgetter
 from tfinspect.analysis.values.listing import Entry, Listing
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, shape_text, size_text, some
-from tfinspect.render.page import Page, aligned_rows
+from tfinspect.display.page import Page, aligned_rows
 
 _FORM = ("shape", "dtype", "size")
 _NOUNS = {

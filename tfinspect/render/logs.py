@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfinspect.core.words import count, figure, size_text, some
+from tfinspect.display.page import Cell, Page
 from tfinspect.render.findings import add_findings, add_fold_note, folded
-from tfinspect.render.page import Cell, Page
 
 if TYPE_CHECKING:
     from tfinspect.analysis.logs.cleaning import Cleaned

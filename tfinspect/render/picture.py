@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, shape_text
-from tfinspect.render.page import printable
+from tfinspect.display.page import printable
 from tfinspect.restoring.report import Report, Row, Status, Verdict
 
 _WIDTH, _BOX, _HEIGHT, _PITCH, _TOP = 940, 340, 40, 48, 34

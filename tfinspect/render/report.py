@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, shape_text, some
-from tfinspect.render.page import Cell, Page
+from tfinspect.display.page import Cell, Page
 from tfinspect.restoring.report import Repaired, Report, Row, Status, Verdict
 
 _VERDICT_COLOURS = {Verdict.FAILS: "red", Verdict.WRONG: "red", Verdict.UNSURE: "yellow", Verdict.RIGHT: "green"}

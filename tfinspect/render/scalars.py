@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfinspect.analysis.logs.scalars import Scalars
+from tfinspect.display.data import json_text
+from tfinspect.display.page import printable
 from tfinspect.formats.events import Series
-from tfinspect.render.data import json_text
-from tfinspect.render.page import printable
 
 _ROWS_AT_ONCE = 20_000
 

@@ -8,8 +8,8 @@ from tfinspect.analysis.graphs.neighbours import Neighbours
 from tfinspect.analysis.graphs.opened import Layer, Tensor
 from tfinspect.analysis.graphs.structure import Structure
 from tfinspect.core.words import count, shape_text, some
+from tfinspect.display.page import Cell, Page, printable
 from tfinspect.render.findings import add_findings, add_fold_note, folded
-from tfinspect.render.page import Cell, Page, printable
 
 _SCOPES, _LAYERS, _NEIGHBOURS, _CHANGES = 20, 40, 40, 20
 _DEEPEST_INDENT = 12

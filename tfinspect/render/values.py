@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from tfinspect.analysis.values.statistics import Histogram, Shown, Stats, TensorStats, distinct_names
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, figure, shape_text, size_text, some
+from tfinspect.display.page import Cell, Page
 from tfinspect.render.findings import add_fold_note, folded
-from tfinspect.render.page import Cell, Page
 
 if TYPE_CHECKING:
     from tfinspect.analysis.values.exporting import Exported

@@ -4,7 +4,7 @@ from collections import Counter
 
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, some
-from tfinspect.render.page import Cell, Page
+from tfinspect.display.page import Cell, Page
 from tfinspect.restoring.verification import Holding, Verification
 
 _ROWS = 30

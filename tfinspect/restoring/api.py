@@ -13,7 +13,7 @@ from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.hints import Hints, Rules, read_rules
 from tfinspect.restoring.report import Repaired, Report, Status
 from tfinspect.restoring.reporting import make_report
-from tfinspect.restoring.saved import open_saved
+from tfinspect.restoring.sources import open_saved
 from tfinspect.restoring.targets.base import LoaderOptions
 from tfinspect.restoring.targets.opening import open_target
 

@@ -31,7 +31,7 @@ def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Ar
             name: value for name in declared if (value := _constant(graph.flat, initial_node(graph, name))) is not None
         }
         if computed := [name for name in declared if name not in values]:
-            from tfinspect.live.evaluate import evaluate
+            from tfinspect.restoring.live.evaluate import evaluate
 
             values.update(zip(computed, evaluate(graph.path, computed, *lift(graph, computed)), strict=True))
         for name, (shape, dtype) in declared.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tfinspect.core.model import Role
 from tfinspect.core.tensors import Shape
 from tfinspect.core.wiring import Wiring
-from tfinspect.render.displayed import Displayed
+from tfinspect.display.displayed import Displayed
 
 REPORT_FILE = "report.tfinspect.json"  # in a logdir
 

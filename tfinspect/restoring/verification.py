@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tfinspect.core.errors import RefusedError
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.tensors import Array, bytes_of
-from tfinspect.render.displayed import Displayed
+from tfinspect.display.displayed import Displayed
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.repair import saved_value
 

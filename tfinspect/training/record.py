@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfinspect.core.errors import InputError, OutputError, UsageError
+from tfinspect.display.data import json_text
 from tfinspect.formats import output, storage
-from tfinspect.render.data import json_text
 
 FILE = "run.json"
 VERSION = 1

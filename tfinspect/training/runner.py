@@ -6,14 +6,14 @@ import textwrap
 from collections.abc import Callable
 
 from tfinspect.core.errors import InputError
+from tfinspect.display.page import Page
 from tfinspect.formats import storage
-from tfinspect.live.builders import running_user_code
-from tfinspect.live.imports import tensorflow
-from tfinspect.render.lessons import heading_page, results_page
-from tfinspect.render.page import Page
+from tfinspect.restoring.live.builders import running_user_code
+from tfinspect.restoring.live.imports import tensorflow
 from tfinspect.training.catalog import Scenario
 from tfinspect.training.lesson import Lesson
 from tfinspect.training.mnist import load_mnist
+from tfinspect.training.pages import heading_page, results_page
 from tfinspect.training.record import FILE, Record, Settings, resume, set_aside
 from tfinspect.training.run import event_writer
 

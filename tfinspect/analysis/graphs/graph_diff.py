@@ -12,8 +12,8 @@ from tfinspect.analysis.graphs.op_pairing import pair_ops
 from tfinspect.analysis.graphs.opened import Opened
 from tfinspect.core.names import select
 from tfinspect.core.tensors import Shape
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats import storage
-from tfinspect.render.displayed import Displayed
 from tfinspect.restoring.hints import Hints
 from tfinspect.restoring.match.matcher import match as match_models
 

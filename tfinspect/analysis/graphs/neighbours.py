@@ -10,8 +10,8 @@ from tfinspect.core.errors import UsageError
 from tfinspect.core.names import not_found
 from tfinspect.core.wiring import consumers_of
 from tfinspect.core.words import some
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats import storage
-from tfinspect.render.displayed import Displayed
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,9 +15,9 @@ from tfinspect.core.names import select
 from tfinspect.dataflow import ops
 from tfinspect.dataflow.clutter import forward_results
 from tfinspect.dataflow.describe import Graph
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats import storage
 from tfinspect.formats.protos import Message, declared_shape
-from tfinspect.render.displayed import Displayed
 
 _SCOPE_DEPTH = 3
 

@@ -8,8 +8,8 @@ from tfinspect.analysis.logs.run_copy import RunCopy
 from tfinspect.analysis.logs.scalars import chosen_runs, find_runs
 from tfinspect.analysis.parallel import work_through
 from tfinspect.core.errors import InputError, OutputError
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats import output, storage
-from tfinspect.render.displayed import Displayed
 
 FILE = "events.out.tfevents.0.cleaned"
 

@@ -15,10 +15,10 @@ from tfinspect.core.errors import InputError
 from tfinspect.core.findings import Problem
 from tfinspect.core.names import natural_order
 from tfinspect.core.words import count, size_text, some
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats import records, storage
 from tfinspect.formats.events import RunEvents, Series
 from tfinspect.formats.stores import checkpoints_in
-from tfinspect.render.displayed import Displayed
 
 _OUTLINE_POINTS = 20
 _HUGE_GRAPH = 10_000_000

@@ -14,16 +14,17 @@ from tfinspect.analysis.parallel import work_through
 from tfinspect.analysis.values.distances import Distance, combined, distance
 from tfinspect.analysis.values.moments import blocks_of, in_blocks, is_numeric
 from tfinspect.core.errors import InputError
-from tfinspect.core.model import Model, Role, Saved, Variable
+from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import scope_and_leaf, select
 from tfinspect.core.partitions import join_named_parts
 from tfinspect.core.tensors import Array, Shape, TensorStore, fixed_size
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats.storage import PathLike
-from tfinspect.render.displayed import Displayed
 from tfinspect.restoring.hints import Hints, Rules, read_rules
 from tfinspect.restoring.match.matcher import match as match_models
 from tfinspect.restoring.match.matcher import with_cells_for
-from tfinspect.restoring.saved import open_saved
+from tfinspect.restoring.saved import Saved
+from tfinspect.restoring.sources import open_saved
 
 
 class Kind(StrEnum):

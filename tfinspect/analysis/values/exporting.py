@@ -16,10 +16,10 @@ from tfinspect.core import dtypes
 from tfinspect.core.errors import UsageError
 from tfinspect.core.model import Role
 from tfinspect.core.tensors import TensorStore, bytes_of, fixed_size
+from tfinspect.display.displayed import Displayed
+from tfinspect.display.progress import progress_bar
 from tfinspect.formats import output, storage
-from tfinspect.render.displayed import Displayed
-from tfinspect.render.progress import progress_bar
-from tfinspect.restoring.saved import open_saved
+from tfinspect.restoring.sources import open_saved
 
 _SAFETENSORS = {
     **{

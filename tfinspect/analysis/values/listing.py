@@ -8,12 +8,13 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tfinspect.analysis.filters import require_match
-from tfinspect.core.model import Role, Saved, Variable
+from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import Names, select
 from tfinspect.core.tensors import Shape
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats.storage import PathLike
-from tfinspect.render.displayed import Displayed
-from tfinspect.restoring.saved import open_saved
+from tfinspect.restoring.saved import Saved
+from tfinspect.restoring.sources import open_saved
 
 
 class Entry(NamedTuple):

@@ -14,13 +14,14 @@ from tfinspect.analysis.values.listing import Entry, entries_of
 from tfinspect.analysis.values.moments import Moments, blocks_of, computable, in_blocks, is_numeric
 from tfinspect.core import dtypes
 from tfinspect.core.errors import InputError, UsageError
-from tfinspect.core.model import Role, Saved
+from tfinspect.core.model import Role
 from tfinspect.core.names import not_found
 from tfinspect.core.tensors import Array, Shape, TensorStore
 from tfinspect.core.words import shape_text, some
+from tfinspect.display.displayed import Displayed
 from tfinspect.formats.storage import PathLike
-from tfinspect.render.displayed import Displayed
-from tfinspect.restoring.saved import open_saved
+from tfinspect.restoring.saved import Saved
+from tfinspect.restoring.sources import open_saved
 
 MAX_SHOWN = 10_000  # values
 _BINS = 20

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfinspect.core.errors import UsageError
-from tfinspect.core.model import Model, Saved, Variable
+from tfinspect.core.model import Model, Variable
 from tfinspect.core.tensors import Array
 from tfinspect.restoring.report import Failure, Finding, Verdict
+from tfinspect.restoring.saved import Saved
 
 if TYPE_CHECKING:
     from tfinspect.restoring.diagnosis import Diagnosis

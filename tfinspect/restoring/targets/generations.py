@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tfinspect.core.model import Role, Saved
+from tfinspect.core.model import Role
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.words import some
 from tfinspect.restoring.match.state import Evidence
 from tfinspect.restoring.report import Finding, Row, Status
+from tfinspect.restoring.saved import Saved
 
 if TYPE_CHECKING:
     from tfinspect.restoring.diagnosis import Diagnosis

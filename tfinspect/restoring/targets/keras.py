@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from tfinspect.core.errors import InputError, UsageError
-from tfinspect.core.model import Role, Saved
+from tfinspect.core.model import Role
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.tensors import Array
 from tfinspect.core.words import some
@@ -15,6 +15,7 @@ from tfinspect.layers.h5_layers import OWN_WEIGHTS, weights_root
 from tfinspect.layers.keras_model import Group, KerasModel
 from tfinspect.layers.units import Weight
 from tfinspect.restoring.report import Failure, Finding, Verdict
+from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets import keras_loaders
 from tfinspect.restoring.targets.base import Prediction, Target
 from tfinspect.restoring.targets.generations import format_of, layers_of, moved_weights, position_findings

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tfinspect.core.errors import DamageError
-from tfinspect.core.model import Model, Role, Saved
+from tfinspect.core.model import Model, Role
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.wiring import Wiring
 from tfinspect.formats.hdf5 import Hdf5Store
@@ -14,6 +14,7 @@ from tfinspect.layers.h5_groups import stored_groups
 from tfinspect.layers.h5_layers import stored_lists, weights_root
 from tfinspect.layers.keras_model import KerasModel
 from tfinspect.layers.units import Weight
+from tfinspect.restoring.saved import Saved
 
 Place = tuple[str, int]
 """A kind of layer, and a position among its weights."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfinspect.core.model import Saved
 from tfinspect.core.words import count, shape_text
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.layers.h5_groups import stored_groups, stored_names
@@ -11,6 +10,7 @@ from tfinspect.layers.h5_layers import OWN_WEIGHTS, stored_lists
 from tfinspect.layers.keras_model import Group, KerasModel
 from tfinspect.layers.units import Weight
 from tfinspect.restoring.report import Failure
+from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets.base import LoaderOptions, Prediction
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tfinspect.core.model import Model, Role, Saved
+from tfinspect.core.model import Model, Role
 from tfinspect.core.tensors import Array, fits
 from tfinspect.core.words import shape_text
 from tfinspect.formats import object_graph
 from tfinspect.formats.object_graph import Node, ObjectGraph, Slot
 from tfinspect.restoring.report import Failure, Finding, Verdict
+from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets.base import Prediction, Target
 from tfinspect.restoring.targets.generations import format_of, position_findings
 

@@ -17,12 +17,12 @@ _BUILDER = re.compile(r"(.+\.py):([\w.]+)")
 
 def open_target(model: object) -> Target:
     if not isinstance(model, str | os.PathLike):
-        from tfinspect.live.objects import live_target
+        from tfinspect.restoring.live.objects import live_target
 
         return live_target(model)
     path = storage.as_path(model)
     if (builder := _BUILDER.fullmatch(path)) and not storage.is_file(path):
-        from tfinspect.live.builders import built_target
+        from tfinspect.restoring.live.builders import built_target
 
         target = built_target(builder[1], builder[2])
         target.files = (builder[1],)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tfinspect.core.errors import RefusedError
-from tfinspect.core.model import Role, Saved, Variable
+from tfinspect.core.model import Role, Variable
 from tfinspect.core.tensors import Array, TensorInfo, box_index, box_shape, fits, whole
 from tfinspect.core.words import shape_text, some
 from tfinspect.dataflow.describe import Graph
 from tfinspect.dataflow.saver import Request
 from tfinspect.formats import slices
 from tfinspect.restoring.report import Failure, Finding
+from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets.base import Prediction, Target
 
 if TYPE_CHECKING:

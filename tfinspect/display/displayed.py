@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, ClassVar
 
-from tfinspect.render.page import Page
+from tfinspect.display.page import Page
 
 
 class Displayed:
@@ -20,7 +20,7 @@ class Displayed:
         getattr(import_module(module), function)(self, page)
 
     def to_json(self) -> dict[str, Any]:
-        from tfinspect.render.data import as_data
+        from tfinspect.display.data import as_data
 
         return dict(as_data(self))
 

@@ -14,7 +14,7 @@ from tfinspect.core.tensors import Array
 from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.layers.keras_model import Group, KerasModel
 from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight, snake_case
-from tfinspect.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
+from tfinspect.restoring.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
 from tfinspect.restoring.repair import Repair
 from tfinspect.restoring.targets.keras import KerasTarget
 from tfinspect.restoring.targets.objects import ObjectTarget
@@ -49,7 +49,7 @@ class LiveKeras(KerasTarget):
             return KerasArchive(path).other_members()
 
     def as_objects(self) -> ObjectTarget:
-        from tfinspect.live.trackables import live_object_graph
+        from tfinspect.restoring.live.trackables import live_object_graph
 
         graph, names = live_object_graph(self._root), {id(variable): name for name, variable in self._live.items()}
         at_nodes = {number: names[id(node.live)] for number, node in enumerate(graph.nodes) if id(node.live) in names}

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tfinspect.render.page import printable
+from tfinspect.display.page import printable
 
 
 @contextmanager

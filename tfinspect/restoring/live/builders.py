@@ -11,9 +11,9 @@ from typing import Any
 
 from tfinspect.core.errors import Error, InputError
 from tfinspect.formats import storage
-from tfinspect.live.imports import tensorflow
-from tfinspect.live.objects import live_target, recognised
-from tfinspect.live.sessions import SessionTarget
+from tfinspect.restoring.live.imports import tensorflow
+from tfinspect.restoring.live.objects import live_target, recognised
+from tfinspect.restoring.live.sessions import SessionTarget
 from tfinspect.restoring.targets.base import Target
 
 

@@ -13,7 +13,7 @@ from tfinspect.core.tensors import Array, box_index, fits
 from tfinspect.core.words import some
 from tfinspect.dataflow.describe import Graph
 from tfinspect.formats.graphs import GraphFile
-from tfinspect.live.imports import tensorflow
+from tfinspect.restoring.live.imports import tensorflow
 from tfinspect.restoring.repair import Repair, assemble
 from tfinspect.restoring.targets.saver import SaverTarget
 

@@ -10,8 +10,8 @@ from tfinspect.core.model import Variable
 from tfinspect.core.tensors import Array
 from tfinspect.formats.object_graph import Node, ObjectGraph, Slot
 from tfinspect.layers.objects import Objects
-from tfinspect.live.imports import tensorflow
-from tfinspect.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
+from tfinspect.restoring.live.imports import tensorflow
+from tfinspect.restoring.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
 from tfinspect.restoring.repair import Repair
 from tfinspect.restoring.targets.objects import ObjectTarget
 

@@ -15,9 +15,9 @@ from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_TENSOR
 from tfinspect.core import dtypes
 from tfinspect.core.errors import InputError
 from tfinspect.core.model import Role
+from tfinspect.display.data import json_text
 from tfinspect.formats import output, records, storage
 from tfinspect.formats.protos import Message
-from tfinspect.render.data import json_text
 from tfinspect.render.picture import report_document
 from tfinspect.restoring.report import REPORT_FILE, Failure, Finding, Report, Row, SavedWeight, Status, Verdict
 

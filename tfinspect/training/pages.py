@@ -1,9 +1,10 @@
 """The views of `run` and `demo`."""
 
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfinspect.render.page import Cell, Page
+from tfinspect.display.page import Cell, Page
 
 if TYPE_CHECKING:
     from tfinspect.training.catalog import Scenario
@@ -42,8 +43,6 @@ def results_page(record: "Record") -> Page:
 
 
 def closing_page(logdir: str) -> Page:
-    import shlex
-
     page = Page()
     page.line()
     page.line("See the curves, graphs and images:")

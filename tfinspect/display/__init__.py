@@ -1,0 +1,1 @@
+"""What any result needs to show itself: a page of text, JSON and a progress bar."""
