@@ -258,6 +258,20 @@ def test_a_block_added_and_another_removed_is_not_taken_for_two_changed_blocks()
     assert "ambiguous" not in statuses(check(residual(False, True, False), residual(False, True, True)))[:12]
 
 
+def test_a_block_is_no_surer_than_its_layer_with_another_activation():
+    def residual(*activations):
+        def build():
+            x = layer(4, 4)(inputs())
+            for activation in activations:
+                x = tf.nn.relu(x + layer(4, 4)(activation(layer(4, 4)(x))))
+            layer(4, 2)(x)
+
+        return build
+
+    report = check(residual(tf.tanh, tf.sigmoid, tf.tanh), residual(tf.tanh, tf.nn.elu, tf.tanh))
+    assert statuses(report) == ["ok"] * 6 + ["ambiguous"] * 4 + ["ok"] * 6
+
+
 def numbered(*layers):
     def build():
         x = inputs()

@@ -10,6 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tfinspect.scenarios import IN_ORDER
 
 import tfinspect
+from tests.manual import PAGES, blocks, commands
+from tests.test_project import ROOT
 from tfinspect.training.data import digits_as_mnist
 
 
@@ -19,6 +21,12 @@ def results(demo, name):
 
 def loaded(folder):
     return EventAccumulator(str(folder)).Reload()
+
+
+def test_the_readme_shows_a_real_report(demo, cli, monkeypatch):
+    (example,) = blocks(PAGES[ROOT / "README.md"], "console")
+    monkeypatch.chdir(demo[0].parent)
+    assert cli(*commands(example)[0]).out == example.partition("\n")[2]
 
 
 def test_demo_ends_on_the_repair_and_the_tensorboard_command(demo):

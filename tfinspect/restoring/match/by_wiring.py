@@ -111,21 +111,32 @@ class _WiringMatcher:
             return None
         candidates: dict[str, dict[str, None]] = defaultdict(dict)
         needed = set()
-        changes = Counter(
-            finishes
-            for _, finishes in {(link.theirs, link.finishes) for link in links if self._could_be_replaced(link)}
-        )
+        unsure = self._possibly_replaced(links)
         for link in links:
-            # A changed activation is taken as such if it is part of a sweep, or cannot be a replaced layer instead.
-            new, old = link.finishes
-            sure = new == old or (changes[new, old] > 1 and not changes[old, old]) or not self._could_be_replaced(link)
             for port, mine in self._mine.steps[link.mine].weights:
                 for their_port, theirs in self._theirs.steps[link.theirs].weights:
                     if port == their_port and self._is_candidate(mine, theirs):
                         candidates[mine][theirs] = None
-                        needed.update([mine] if sure and not link.optional else [])
+                        needed.update([mine] if link not in unsure and not link.optional else [])
         self._maybe_new = candidates.keys() - needed | self._left_over
         return {name: list(found) for name, found in candidates.items()}
+
+    def _possibly_replaced(self, links: "Sequence[Link]") -> "set[Link]":
+        """A changed activation is taken as such if it is part of a sweep, or cannot be a replaced layer instead.
+
+        Where one layer of a block may have been replaced, so may the whole block.
+        """
+        replaceable = list(filter(self._could_be_replaced, links))
+        changes = Counter(finishes for _, finishes in {(link.theirs, link.finishes) for link in replaceable})
+        layers = {
+            link
+            for link in replaceable
+            for new, old in [link.finishes]
+            if new != old and (changes[new, old] == 1 or changes[old, old])
+            if self._matching.is_open(self._mine.steps[link.mine].weights[0][1])
+        }
+        blocks = {link.blocks for link in layers if link.blocks[0] != link.blocks[1]}
+        return layers | {link for link in links if link.blocks in blocks}
 
     def _could_be_replaced(self, link: "Link") -> bool:
         """Whether this is a hidden layer that keeps its width, so that one could be taken out and another put in."""
