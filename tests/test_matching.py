@@ -255,7 +255,8 @@ def test_a_block_added_and_another_removed_is_not_taken_for_two_changed_blocks()
 
     report = check(residual(False, True, False, False), residual(False, False, True, False))
     assert set(statuses(report)[6:-2]) == {"ambiguous"}
-    assert "ambiguous" not in statuses(check(residual(False, True, False), residual(False, True, True)))[:12]
+    assert "ambiguous" not in statuses(check(residual(False, False), residual(False, True)))[:6]
+    assert set(statuses(check(residual(False, True), residual(True, True)))[2:-2]) == {"ambiguous"}
 
 
 def test_a_block_is_no_surer_than_its_layer_with_another_activation():

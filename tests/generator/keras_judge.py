@@ -14,7 +14,7 @@ import tfinspect
 from tests.generator.graphs import Built, values_for
 from tests.generator.judge import Truth, score
 from tests.generator.keras_models import KerasNet
-from tests.generator.specs import INPUTS, STRUCTURAL, draw_pair
+from tests.generator.specs import INPUTS, STRUCTURAL, cheapest_explanations, draw_pair, kept_blocks
 
 FAMILIES = ("mlp", "convnet", "resnet", "attention", "looped", "shared", "branches")
 EDITS = "reorder_layers rename insert insert_alike remove new_head dropout".split()
@@ -67,6 +67,15 @@ def _decidable_by_order(saved, model):
     return alike and all(old == new for old, new in both)
 
 
+def _shows_in_keras(pair):
+    """Keras builds both kinds of tied layer alike, so that one in place of the other leaves no trace."""
+    plain = (
+        tuple(replace(block, variant="") if block.kind == "tied" else block for block in side.blocks)
+        for side in (pair.saved, pair.model)
+    )
+    return kept_blocks(pair.saved, pair.model) in cheapest_explanations(*plain)
+
+
 def _draw(seed, route):
     writer, file, reader, _ = ROUTES[route]
     for salt in itertools.count():
@@ -74,6 +83,8 @@ def _draw(seed, route):
             seed // len(ROUTES), FAMILIES if writer else FAMILIES[:3], EDITS, salt * len(ROUTES) + seed % len(ROUTES)
         )
         pair = replace(pair, seed=seed, family=route, saved=replace(pair.saved, optimizer=""))
+        if writer and not _shows_in_keras(pair):
+            continue
         if not writer:
             pair = replace(
                 pair,

@@ -138,6 +138,10 @@ def cheapest_explanations(saved, model):
     return best(0, 0)[1]
 
 
+def kept_blocks(saved, model):
+    return frozenset((block.id, block.id) for block in model.blocks if block.id in {old.id for old in saved.blocks})
+
+
 def _could_be_replaced(saved, model):
     """A lone layer with another activation looks just like a new layer in the old one's place."""
     old = {block.id: block.activation for block in saved.blocks if block.kind not in ("unrolled", "looped")}
@@ -165,9 +169,8 @@ def draw_pair(seed, families=FAMILIES, edits=EDITS, salt=0):
         chosen = (edits[seed // len(families) % len(edits)], *rng.sample(edits, rng.randint(0, 2)))
         for edit in dict.fromkeys(chosen):
             saved, model = apply_edit(edit, saved, model, rng)
-        truth = frozenset((block.id, block.id) for block in model.blocks if block.id in {b.id for b in saved.blocks})
         explanations = cheapest_explanations(saved.blocks, model.blocks)
-        if truth in explanations:
+        if kept_blocks(saved, model) in explanations:
             by_name = saved.naming == model.naming == "named"
             return Pair(
                 seed,

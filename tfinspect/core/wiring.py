@@ -99,6 +99,10 @@ class Wiring:
     def first_step(self, variable: str) -> Step:
         return self.steps[self.uses[variable][0][0]]
 
+    def are_parallel(self, variables: Sequence[str]) -> bool:
+        steps = {self.uses[name][0][0] for name in variables}
+        return steps.isdisjoint(self.downstream(user for step in steps for user in self.consumers[step]))
+
     def feeders(self, variable: str) -> set[str]:
         """The main weights of the nearest layers that feed this variable's first step."""
         return self.feeders_of(self.producers[self.uses[variable][0][0]])

@@ -5,22 +5,30 @@ through either. A layer inserted into a run of look-alikes leaves many equally g
 several candidates rather than as a guess.
 """
 
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from tfinspect.core.tensors import Array
-from tfinspect.core.wiring import ANY_PORT, KERNEL
-from tfinspect.restoring.match.blocks import Blocks, closing_activation, enclosing_blocks, preceding_blocks
+from tfinspect.core.wiring import ANY_PORT, KERNEL, reachable
+from tfinspect.restoring.match.blocks import (
+    Block,
+    Blocks,
+    closing_activation,
+    enclosing_blocks,
+    follows_one_layer,
+    preceding_blocks,
+)
 from tfinspect.restoring.match.sides import Side
 
 MAX_CELLS, MAX_LINKS = 25_000_000, 250_000
 
 # A layer that changed its activation is worth half of one that did not. So "two layers changed" ties with "one was
 # removed and one added", as it should. Anything worth more than MARGIN can decide a match.
-SAME_LAYER, SAME_SHAPE, RESHAPED = 10, 5, 3
+SAME_LAYER, OTHER_INPUT, SAME_SHAPE, RESHAPED = 10, 6, 5, 3
 SAME_OP = SAME_BLOCK = OTHER_STANDING = 3
 LANDMARK, TOLD = 10, 30
 MARGIN = 2
@@ -43,6 +51,7 @@ class Link(NamedTuple):
     finishes: tuple[Hashable, Hashable]  # the activation and stride of each
     blocks: tuple[Hashable, Hashable]  # the innermost block around each
     exact: bool  # they are alike in every other way
+    stray: bool  # a free-standing normalization that lies inside a block on one side only
 
 
 class _Item(NamedTuple):
@@ -53,9 +62,12 @@ class _Item(NamedTuple):
     finish: Hashable = None
     shape: Hashable = None
     rank: int = 0
+    width: Hashable = None  # of its output
     kernel: bool = False
+    free_standing: bool = False  # a normalization that does not simply follow one layer
     idle: bool = False
     shared: bool = False  # its weight is used elsewhere too
+    turned: bool = False  # and transposed in some of those places
     nested: bool = False  # it lies inside a block
     pin: str | None = None
     told: bool = False
@@ -68,6 +80,7 @@ class _Item(NamedTuple):
             self.shape,
             self.finish,
             self.shared,
+            self.turned,
             self.nested,
             None if self.nested else self.inner_block,
         )
@@ -81,19 +94,22 @@ class _Paths:
         self.before: list[list[int]] = [[]]
         self.step_of: dict[int, int] = {}
         wiring = side.wiring
-        kept = wiring.upstream(side.core, _HOPS_BEYOND_CORE) | wiring.downstream(side.core, _HOPS_BEYOND_CORE)
-        blocks = enclosing_blocks(side)
+        kept = wiring.upstream(side.core, _HOPS_BEYOND_CORE) | reachable(
+            side.core, side.until_a_loss, _HOPS_BEYOND_CORE
+        )
+        self.blocks = blocks = enclosing_blocks(side)
         result: dict[int, int] = {}
         for index in sorted(kept):
-            step = side.steps[index]
+            step, item = side.steps[index], _item(side, index, pins, blocks)
+            in_order = len(step.inputs) > 1 and index not in side.losses
             sources = [
-                result[source]
-                if port == ANY_PORT or len(step.inputs) == 1
-                else self._add(_Item((step.op, port, len(step.inputs))), [result[source]])
+                self._add(_Item((step.op, port, len(step.inputs)), outer_block=item.outer_block), [result[source]])
+                if in_order and port != ANY_PORT
+                else result[source]
                 for port, source in step.inputs
                 if source in result
             ]
-            result[index] = self._add(_item(side, index, pins, blocks), sources or [0])
+            result[index] = self._add(item, sources or [0])
             if step.weights:
                 self.step_of[result[index]] = index
             for name in sorted(side.landmarks.get(index, ()), key=len)[:1]:
@@ -112,6 +128,13 @@ class _Paths:
             depths.append(1 + max((depths[source] for source in sources), default=0))
         return Counter((depths[node], self.items[node]) for node in self.step_of)
 
+    def layers_by_block(self) -> dict[Block, list[int]]:
+        layers = defaultdict(list)
+        for node, index in self.step_of.items():
+            for block in self.blocks.get(index, ()):
+                layers[block].append(node)
+        return layers
+
     def reversed(self) -> list[list[int]]:
         last = len(self.items) - 1
         after: list[list[int]] = [[] for _ in self.items]
@@ -123,27 +146,36 @@ class _Paths:
 
 def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: Blocks) -> _Item:
     step = side.steps[index]
-    if not step.weights:
-        joined = blocks[index][0] if index in blocks and len(step.inputs) > 1 else None
-        return _Item((step.op, index in side.core), finish=(step.activation, step.stride), inner_block=joined)
-    if step.weights[0][0] == "recurrent_kernel":  # a whole cell, whatever is written out around it
-        blocks = {}
     around = blocks.get(index) or preceding_blocks(side, index, blocks)
+    if not step.weights:
+        joined = blocks[index][0].look if index in blocks and len(step.inputs) > 1 else None
+        return _Item(
+            (step.op, index in side.core),
+            finish=(step.activation, step.stride),
+            inner_block=joined,
+            outer_block=around[-1].look if around else None,
+        )
+    if step.weights[0][0] == "recurrent_kernel":  # a whole cell, whatever is written out around it
+        blocks, around = {}, []
     main = side.variable(step.weights[0][1])
+    is_norm = step.is_layer and len(main.shape or ()) == 1
     pin = next((pins[name] for _, name in step.weights if name in pins), None)
     return _Item(
         step.op,
         finish=(closing_activation(side, index, blocks), step.stride),
         shape=main.shape or (),
         rank=len(main.shape or ()),
+        width=(main.shape or ())[-1:],
         kernel=step.weights[0][0] == KERNEL,
+        free_standing=is_norm and not follows_one_layer(side, index, blocks),
         idle=main.idle,
         shared=len(side.wiring.uses[main.name]) > 1,
+        turned=main.name in side.used_both_ways,
         nested=index in blocks,
         pin=pin.identity if pin else None,
         told=bool(pin and pin.told),
-        inner_block=around[0] if around else None,
-        outer_block=around[-1] if around else None,
+        inner_block=around[0].look if around else None,
+        outer_block=around[-1].look if around else None,
     )
 
 
@@ -155,8 +187,10 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
     score = _scores(rows.items, columns.items)
     if (links := _links(rows, columns, score)) is None:
         return None
-    # Two changed blocks may as well be one that was added and one that was removed.
-    whole_blocks = len({link.blocks for link in links if link.blocks[0] != link.blocks[1]}) > 1
+    # Two changed blocks, or one that became a copy of another, may as well be one added and one removed.
+    changed = {link.blocks for link in links if link.blocks[0] != link.blocks[1]}
+    known_blocks = {item.inner_block for item in columns.items} - {None}
+    whole_blocks = len(changed) > 1 or any(new in known_blocks for new, _ in changed)
     if all(link.exact for link in links) and not whole_blocks:
         return links
     # Where a layer only nearly fits, it may be another layer, and then its neighbours may be others too.
@@ -164,7 +198,22 @@ def align(mine: Side, theirs: Side, my_pins: Mapping[str, Pin], their_pins: Mapp
     if (rivals := _links(rows, columns, _scores(rows.items, columns.items, alike))) is None:
         return None
     known = {link[:2] for link in links}
-    return links + [link._replace(optional=True) for link in rivals if link[:2] not in known]
+    rivals = [link._replace(optional=True) for link in rivals if link[:2] not in known]
+    return links + rivals + list(_rest_of_blocks(rows, columns, links, rivals))
+
+
+def _rest_of_blocks(rows: _Paths, columns: _Paths, links: Sequence[Link], rivals: Sequence[Link]) -> Iterator[Link]:
+    """A rival block is one as a whole, though a path meets only some of its layers."""
+
+    def blocks_of(found: Sequence[Link]) -> set[tuple[Block, Block]]:
+        around = (product(rows.blocks.get(link.mine, ()), columns.blocks.get(link.theirs, ())) for link in found)
+        return {(ours, other) for pairs in around for ours, other in pairs if ours.look == other.look}
+
+    mine, theirs = rows.layers_by_block(), columns.layers_by_block()
+    for ours, other in blocks_of(rivals) - blocks_of(links):
+        for row, column in product(mine[ours], theirs[other]):
+            if rows.items[row] == columns.items[column]:
+                yield _link(rows, row, columns, column, optional=True)
 
 
 def _parallel_pairs(rows: _Paths, columns: _Paths) -> int:
@@ -186,16 +235,22 @@ def _links(rows: _Paths, columns: _Paths, score: Array) -> list[Link] | None:
     if np.count_nonzero(good) > MAX_LINKS:
         return None
     return [
-        Link(
-            rows.step_of[row],
-            columns.step_of[column],
-            skipping[row] >= paired[row, column] - MARGIN,
-            (rows.items[row].finish, columns.items[column].finish),
-            (rows.items[row].inner_block, columns.items[column].inner_block),
-            rows.items[row].character == columns.items[column].character,
-        )
+        _link(rows, row, columns, column, optional=skipping[row] >= paired[row, column] - MARGIN)
         for row, column in zip(*(axis.tolist() for axis in np.nonzero(good)), strict=True)
     ]
+
+
+def _link(rows: _Paths, row: int, columns: _Paths, column: int, optional: bool) -> Link:
+    mine, theirs = rows.items[row], columns.items[column]
+    return Link(
+        rows.step_of[row],
+        columns.step_of[column],
+        optional,
+        (mine.finish, theirs.finish),
+        (mine.inner_block, theirs.inner_block),
+        mine.character == theirs.character,
+        mine.free_standing and theirs.free_standing and mine.nested != theirs.nested,
+    )
 
 
 def _scores(rows: Sequence[_Item], columns: Sequence[_Item], alike: Sequence[str] = ()) -> Array:
@@ -221,7 +276,8 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item], alike: Sequence[str
     op, finish, shape = same("op"), same("finish"), same("shape")
     rewritten = shape & mine("kernel") & same("kernel") & (mine("rank") == 2)  # MatMul as Einsum, say
     layer = np.select(
-        [op & shape & finish, (op & shape) | rewritten, op & same("rank")], [SAME_LAYER, SAME_SHAPE, RESHAPED]
+        [op & shape & finish, (op & shape) | rewritten, op & same("rank") & same("width") & finish, op & same("rank")],
+        [SAME_LAYER, SAME_SHAPE, OTHER_INPUT, RESHAPED],
     )
     bonus = SAME_BLOCK * (has("inner_block") * (same("inner_block") + same("outer_block").astype(int)))
     penalty = OTHER_STANDING * (~same("idle") + (~same("shared") | ~same("nested")).astype(int))
@@ -231,7 +287,7 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item], alike: Sequence[str
     layer = same("pin") * np.where(mine("told"), TOLD, np.where(has("pin"), np.maximum(layer, RESHAPED), layer))
     plain = op * (mine("worth") + SAME_OP * (finish & has("finish")))
     if alike:
-        plain *= same("inner_block")
+        plain *= same("inner_block") & (same("outer_block") | ("inner_block" not in alike))
     weighted = np.array([item.shape is not None for item in kinds[1]])
     table = np.where(has("shape"), layer * weighted, plain * ~weighted).astype(np.uint8)
     places = [{item: number for number, item in enumerate(items)} for items in kinds]

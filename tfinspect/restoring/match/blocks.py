@@ -1,16 +1,24 @@
 """The larger units that people add and remove whole, which a single path through a graph cannot see."""
 
+from typing import NamedTuple
+
 from tfinspect.core.wiring import KERNEL, Step
 from tfinspect.restoring.match.sides import Side
 
-Blocks = dict[int, list[int]]
-"""For each step, a hash of every fork-to-join block around it that holds a layer, innermost first."""
+
+class Block(NamedTuple):
+    look: int  # a hash of what it holds
+    join: int  # its last step
+
+
+Blocks = dict[int, list[Block]]
+"""For each step, every fork-to-join block around it that holds a layer, innermost first."""
 
 _MAX_BLOCK = 200
 _MAX_NORM_STEPS = 24  # a normalization that is written out op by op
 
 
-def _has_kernel(step: Step) -> bool:
+def has_kernel(step: Step) -> bool:
     return bool(step.weights) and step.weights[0][0].endswith(KERNEL)
 
 
@@ -32,24 +40,31 @@ def enclosing_blocks(side: Side) -> Blocks:
             if len(members) <= _MAX_BLOCK:
                 members += {s for s in wiring.producers[member] if fork < s < member and s in inside} - set(members)
         steps = [side.steps[member] for member in members]
-        if len(members) <= _MAX_BLOCK and any(map(_has_kernel, steps)):
+        if len(members) <= _MAX_BLOCK and any(map(has_kernel, steps)):
             labels = [(s.op, s.activation, [side.variable(name).shape for _, name in s.weights[:1]]) for s in steps]
-            digest = hash(tuple(sorted(map(repr, labels))))
+            block = Block(hash(tuple(sorted(map(repr, labels)))), index)
             for member in members:
-                blocks.setdefault(member, []).append(digest)
+                blocks.setdefault(member, []).append(block)
     return blocks
 
 
-def preceding_blocks(side: Side, index: int, blocks: Blocks) -> list[int]:
+def preceding_blocks(side: Side, index: int, blocks: Blocks) -> list[Block]:
     """A normalization straight after a block, as in a transformer, is part of that block."""
     for _ in range(_MAX_NORM_STEPS):
         earlier = [source for source in side.wiring.producers[index] if source < index]
-        if _has_kernel(side.steps[index]) or not earlier or side.steps[min(earlier)].activation:
+        if has_kernel(side.steps[index]) or not earlier or side.steps[min(earlier)].activation:
             break
         index = min(earlier)
         if index in blocks:
             return blocks[index]
     return []
+
+
+def follows_one_layer(side: Side, index: int, blocks: Blocks) -> bool:
+    """Whether a step takes a single layer's result, with no block beginning or ending between them."""
+    wiring = side.wiring
+    feeders = [wiring.uses[name][0][0] for name in wiring.feeders_of(wiring.producers[index])]
+    return len(feeders) == 1 and blocks.get(feeders[0]) == blocks.get(index)
 
 
 def closing_activation(side: Side, index: int, blocks: Blocks) -> str:
@@ -63,6 +78,6 @@ def closing_activation(side: Side, index: int, blocks: Blocks) -> str:
             return step.activation
         index = max(later, key=lambda user: (user in side.core, user))  # a batch's statistics lead nowhere
         following = side.steps[index]
-        if _has_kernel(following) or blocks.get(index) != level or (level and len(following.inputs) > 1):
+        if has_kernel(following) or blocks.get(index) != level or (level and len(following.inputs) > 1):
             break
     return ""

@@ -3,10 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import NamedTuple
 
 from tfinspect.core import dtypes
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import is_usual_leaf, natural_order, says_something, scope_and_leaf, usual_leaf
+from tfinspect.core.tensors import Shape
 from tfinspect.core.wiring import Wiring
 from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hold, known_as, spellings, unique_pairs
 
@@ -66,6 +68,13 @@ def match_unchanged(matching: Matching) -> None:
         for variable in matching.open_variables():
             if variable.name not in matching.taken:
                 matching.pair(variable.name, variable.name, Evidence.WIRING)
+
+
+class _Look(NamedTuple):
+    shape: Shape | None  # of its layer's main weight
+    activation: str
+    port: str
+    is_lookup: bool  # as a sampled softmax treats the weights that a full one multiplies by
 
 
 class Leftovers:
@@ -219,21 +228,19 @@ class Leftovers:
         model, saved = self._matching.model, self._matching.saved
         if (theirs.idle and self._placed(model, mine)) or not _parts_agree(mine, theirs):
             return False
-        my_look, their_look = self._layer_look(model, mine), self._layer_look(saved, theirs)
-        return not (my_look and their_look) or not my_look.isdisjoint(their_look)
+        ours, other = self._layer_look(model, mine), self._layer_look(saved, theirs)
+        return not (ours and other) or ours == other or ours.is_lookup != other.is_lookup
 
-    def _layer_look(self, model: Model, variable: Variable) -> frozenset[Hashable]:
-        """The marks of its layer, of which a counterpart's layer has one. With none, any layer will do."""
+    def _layer_look(self, model: Model, variable: Variable) -> _Look | None:
         if not self._placed(model, variable):
-            return frozenset()
+            return None
         wiring = self._aligned[id(model)]
         step = wiring.first_step(variable.name)
         main = model.variables.get(step.weights[0][1], variable)
         port = wiring.uses[variable.name][0][1]
-        if "/" in port:  # formats spell the inner parts of a layer differently, and its class may have been renamed
-            shapes = sorted(model.variables.get(name, variable).shape or () for _, name in step.weights)
-            return frozenset({step.op, tuple(shapes)})
-        return frozenset([(main.shape, step.activation, port)] * step.is_layer)
+        if "/" in port:  # an inner part may have been moved out of its layer, or the class renamed
+            return None
+        return _Look(main.shape, step.activation, port, step.op == "Gather") if step.is_layer else None
 
 
 def _usual_part(variable: Variable) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from tfinspect.core.model import Listed, Model
 from tfinspect.core.names import is_default, split_counter
 from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
-from tfinspect.restoring.match.state import Evidence, Matching
+from tfinspect.restoring.match.state import Evidence, Matching, can_hold
 
 
 def chains(model: Model, saved: Model) -> tuple[Wiring, Wiring]:
@@ -60,14 +60,39 @@ def doubt_unseen_swaps(matching: Matching) -> None:
         if all(matching.evidence.get(name) == Evidence.WIRING and name in matching.pairs for _, name in layer.weights):
             shapes = tuple((port, matching.model.variables[name].shape) for port, name in layer.weights)
             alike[layer.holder, layer.role if layer.role in saved_roles else "", shapes].append(layer)
-    for layers in alike.values():
+    was_edited = len(matching.model.listed) != len(matching.saved.listed)
+    _doubt_side_branches(matching)
+    for layers in (each for each in alike.values() if all(layer.weights[0][1] in matching.pairs for layer in each)):
         theirs = [saved_layer[matching.pairs[layer.weights[0][1]]] for layer in layers]
         hidden = [layer for layer in layers if layer is not matching.model.listed[-1]]  # an output stays the output
         now, before = _creation_order(layers), _creation_order(theirs)
-        if now and before and now != before:
+        if now != before if now and before else was_edited and _are_parallel(matching.model, layers):
             _doubt(matching, layers)
         elif len({(layer.settings, layer.role) for layer in hidden}) > 1:
             _doubt(matching, hidden)
+
+
+def _are_parallel(model: Model, layers: Sequence[Listed]) -> bool:
+    """Keras lists the layers of parallel branches by depth and by output, which edits to other layers change."""
+    names = [layer.weights[0][1] for layer in layers]
+    wiring = model.wiring
+    return bool(wiring and len(names) > 1 and wiring.uses.keys() >= set(names) and wiring.are_parallel(names))
+
+
+def _doubt_side_branches(matching: Matching) -> None:
+    """A layer that joins another's input may be the new one, and that other the old one with a wider input."""
+    wiring, variables = matching.model.wiring or Wiring([]), matching.model.variables
+    for step in (wiring.steps[index] for index in wiring.weighted):
+        kernel, joins = step.weights[0][1], [source for _, source in step.inputs if wiring.steps[source].op == "Concat"]
+        for feeder in wiring.feeders_of(joins) if kernel not in matching.pairs else ():
+            widths = {(variables[name].shape or ())[-1:] for name in (kernel, feeder)}
+            if matching.evidence.get(feeder) == Evidence.WIRING and feeder in matching.pairs and len(widths) == 1:
+                for port, name in (each for each in wiring.first_step(feeder).weights if each[1] in matching.pairs):
+                    source = matching.saved.variables[matching.pairs[name]]
+                    rivals = (each for role, each in step.weights if role == port and matching.is_open(each))
+                    matching.doubt(
+                        [name, *(each for each in rivals if can_hold(variables[each], source))], (source.name,)
+                    )
 
 
 def _class_of(layer: Listed) -> str:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import says_something
 from tfinspect.core.wiring import BIAS, KERNEL, Wiring
-from tfinspect.restoring.match.partition import Partition
-from tfinspect.restoring.match.sides import Side, Union, mark_landmarks
+from tfinspect.restoring.match.rivals import doubt_chance_widths
+from tfinspect.restoring.match.sides import Side, Union, mark_landmarks, same_places
 from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
+from tfinspect.restoring.match.sweeps import without_sweep
 from tfinspect.restoring.match.ties import Group, TieBreaker
 
 if TYPE_CHECKING:
@@ -25,7 +26,10 @@ Candidates = Mapping[str, Sequence[str]]
 
 def match_by_wiring(matching: Matching, wiring: Wiring, saved_wiring: Wiring, whole: bool) -> bool:
     """Returns False if the wirings differ and are too large to align. They are not `whole` if only chains of layers."""
-    return _WiringMatcher(matching, Side(matching.model, wiring), Side(matching.saved, saved_wiring), whole).run()
+    mine, theirs = Side(matching.model, wiring), Side(matching.saved, saved_wiring)
+    if unswept := without_sweep(mine, theirs):
+        mine = Side(matching.model, unswept)
+    return _WiringMatcher(matching, mine, theirs, whole).run()
 
 
 class _WiringMatcher:
@@ -55,6 +59,8 @@ class _WiringMatcher:
             if len(self._matching.evidence) == known or not self._has_work():
                 break
         self._record_doubts(groups, candidates)
+        if self._whole:
+            doubt_chance_widths(self._matching, self._mine, self._theirs)
         self._doubt_detached_biases()
         return True
 
@@ -74,14 +80,9 @@ class _WiringMatcher:
         )
 
     def _isomorphic_groups(self) -> list[Group] | None:
-        """If both sides compute the same, the groups of variables that have the same place. Takes near linear time."""
-        union = Union([self._mine, self._theirs], [self._mine.core, self._theirs.core])
-        if 2 * union.count_mine(range(len(union.nodes))) != len(union.nodes):
+        """If both sides compute the same, the groups of variables that have the same place."""
+        if (groups := same_places(self._mine, self._theirs, self._exact_colours)) is None:
             return None
-        classes = Partition(list(self._exact_colours(union)), union.links).classes
-        if any(2 * union.count_mine(members) != len(members) for members in classes):
-            return None
-        groups = map(union.variables_in, classes)
         return [(mine, theirs) for mine, theirs in groups if mine and self._is_candidate(mine[0], theirs[0])]
 
     def _exact_colours(self, union: Union) -> Iterator[Hashable]:
@@ -122,26 +123,43 @@ class _WiringMatcher:
         return {name: list(found) for name, found in candidates.items()}
 
     def _possibly_replaced(self, links: "Sequence[Link]") -> "set[Link]":
-        """A changed activation is taken as such if it is part of a sweep, or cannot be a replaced layer instead.
+        """A layer with another activation, or that alone came to be shared or ceased to be, may be another layer.
 
-        Where one layer of a block may have been replaced, so may the whole block.
+        Not so if the change is part of a sweep. Where one layer of a block may have been replaced, so may all of it.
         """
         replaceable = list(filter(self._could_be_replaced, links))
         changes = Counter(finishes for _, finishes in {(link.theirs, link.finishes) for link in replaceable})
+        reshared = {link: self._kernels(link)[1] for link in links if self._is_reshared(link)}
+        lone = reshared if len(set(reshared.values())) == 1 else {}
         layers = {
             link
             for link in replaceable
             for new, old in [link.finishes]
-            if new != old and (changes[new, old] == 1 or changes[old, old])
-            if self._matching.is_open(self._mine.steps[link.mine].weights[0][1])
+            if (new != old and (changes[new, old] == 1 or changes[old, old])) or link in lone
+            if self._matching.is_open(self._kernels(link)[0])
         }
         blocks = {link.blocks for link in layers if link.blocks[0] != link.blocks[1]}
-        return layers | {link for link in links if link.blocks in blocks}
+        return layers | {link for link in links if link.blocks in blocks or link.stray or self._is_unlike(link)}
+
+    def _is_unlike(self, link: "Link") -> bool:
+        """Whether a hidden layer has both another shape and another activation."""
+        mine, theirs = self._kernels(link)
+        reshaped = self._mine.variable(mine).shape != self._theirs.variable(theirs).shape
+        return reshaped and link.finishes[0] != link.finishes[1] and link.mine in self._mine.before_weights
+
+    def _kernels(self, link: "Link") -> tuple[str, str]:
+        return self._mine.steps[link.mine].weights[0][1], self._theirs.steps[link.theirs].weights[0][1]
+
+    def _is_reshared(self, link: "Link") -> bool:
+        mine, theirs = self._kernels(link)
+        shared = len(self._mine.wiring.uses[mine]) > 1, len(self._theirs.wiring.uses[theirs]) > 1
+        return self._mine.steps[link.mine].is_layer and shared[0] != shared[1]
 
     def _could_be_replaced(self, link: "Link") -> bool:
         """Whether this is a hidden layer that keeps its width, so that one could be taken out and another put in."""
-        shape = self._mine.variable(self._mine.steps[link.mine].weights[0][1]).shape or ()
-        same_shape = shape == self._theirs.variable(self._theirs.steps[link.theirs].weights[0][1]).shape
+        mine, theirs = self._kernels(link)
+        shape = self._mine.variable(mine).shape or ()
+        same_shape = shape == self._theirs.variable(theirs).shape
         hidden = link.mine in self._mine.before_weights or link.theirs in self._theirs.before_weights
         return same_shape and hidden and len(set(shape[-2:])) == 1
 
@@ -184,8 +202,8 @@ class _WiringMatcher:
                 and labelled
                 and common
                 and ours.keys() != others.keys()
-                and self._mine.are_parallel(mine[look])
-                and self._theirs.are_parallel(theirs[look])
+                and self._mine.wiring.are_parallel(mine[look])
+                and self._theirs.wiring.are_parallel(theirs[look])
             ):
                 for traits in common:
                     matching.pair(ours[traits], others[traits], Evidence.WIRING)

@@ -10,6 +10,7 @@ from tfinspect.restoring.match.by_wiring import match_by_wiring
 from tfinspect.restoring.match.followers import match_followers
 from tfinspect.restoring.match.ports import with_ports_of
 from tfinspect.restoring.match.renumbering import doubt_contradictions, possibly_renumbered
+from tfinspect.restoring.match.rivals import doubt_rivalled
 from tfinspect.restoring.match.state import Evidence, Matching
 
 
@@ -41,6 +42,7 @@ def _match_weights(model: Model, saved: Model, hints: Hints, nameless: Collectio
     if by_position:
         doubt_unseen_swaps(matching)
     Leftovers(matching, wirings, by_position).match()
+    doubt_rivalled(matching, None if by_position else wirings)
     return matching
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 
 from tfinspect.core.model import Model, Variable
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.wiring import ACTIVATIONS, Wiring, reachable
+from tfinspect.restoring.match.partition import Partition
 
 _NEAR = 4
 _API_NAMES = frozenset(
@@ -56,10 +57,6 @@ class Side:
             for step, users in zip(self.steps, self.wiring.consumers, strict=True)
         ]
 
-    def are_parallel(self, names: Sequence[str]) -> bool:
-        steps = {self.wiring.uses[name][0][0] for name in names}
-        return steps.isdisjoint(self.wiring.downstream(user for step in steps for user in self.wiring.consumers[step]))
-
     @cached_property
     def core(self) -> set[int]:
         """The steps between weights and landmarks. Input pipelines and losses, which often differ, lie outside."""
@@ -67,9 +64,25 @@ class Side:
         return self.wiring.upstream(anchors) & self.wiring.downstream(anchors)
 
     @cached_property
+    def losses(self) -> set[int]:
+        """The joins after the core. How a loss is spelled from there on says nothing about a layer."""
+        after = self.wiring.downstream(self.core) - self.core
+        return {index for index in after if len(self.steps[index].inputs) > 1}
+
+    @cached_property
+    def until_a_loss(self) -> list[list[int]]:
+        return [[] if index in self.losses else users for index, users in enumerate(self.wiring.consumers)]
+
+    @cached_property
     def before_weights(self) -> set[int]:
         """The steps that some weighted step depends on."""
         return self.wiring.upstream(source for step in self.wiring.weighted for source in self.wiring.producers[step])
+
+    @cached_property
+    def used_both_ways(self) -> set[str]:
+        """The kernels that are tied to their own transpose."""
+        uses = self.wiring.uses
+        return {name for name in uses if len({self.steps[index].transposed for index, _ in uses[name]}) > 1}
 
     def chosen_ends(self) -> dict[str, int]:
         """The steps before the first weight or after the last, by each name that is theirs alone."""
@@ -137,3 +150,16 @@ class Union:
             if isinstance(item, str):
                 found[which].append(item)
         return found
+
+
+def same_places(
+    mine: Side, theirs: Side, colours: Callable[[Union], Iterable[Hashable]]
+) -> list[tuple[list[str], list[str]]] | None:
+    """If both cores are the same graph in these colours, the variables of each place. Takes near linear time."""
+    union = Union([mine, theirs], [mine.core, theirs.core])
+    if 2 * union.count_mine(range(len(union.nodes))) != len(union.nodes):
+        return None
+    classes = Partition(list(colours(union)), union.links).classes
+    if any(2 * union.count_mine(members) != len(members) for members in classes):
+        return None
+    return list(map(union.variables_in, classes))
