@@ -1,5 +1,7 @@
 """Edits whose likeliest reading is not the true one. Each answer must be the true one or `ambiguous`."""
 
+from itertools import pairwise
+
 import keras
 import numpy as np
 import pytest
@@ -170,7 +172,7 @@ def test_a_narrower_layer_before_the_head_is_no_doubt():
 def test_numbered_attributes_that_shifted():
     def build(*widths):
         layers = {f"fc{number}": tf.Module() for number in range(1, len(widths))}
-        for layer, shape in zip(layers.values(), zip(widths, widths[1:], strict=False), strict=True):
+        for layer, shape in zip(layers.values(), pairwise(widths), strict=True):
             layer.w, layer.b = tf.Variable(np.ones(shape)), tf.Variable(np.ones(shape[1]))
         return tf.train.Checkpoint(**layers)
 

@@ -33,11 +33,20 @@ def doubt_chance_widths(matching: Matching, mine: Side, theirs: Side) -> None:
         return Counter(side.variable(name).shape for name in side.wiring.uses)
 
     places = same_places(mine, theirs, without_shapes) if shapes(mine) != shapes(theirs) else None
-    for names, others in places or ():
-        fitting = {theirs.variable(other).shape for other in others}
-        for name in (name for name in names if matching.evidence.get(name) == Evidence.WIRING):
-            if name in matching.pairs and mine.variable(name).shape not in fitting:
-                matching.doubt([name], (matching.pairs[name],))
+    in_place = {name: others for names, others in places or () for name in names}
+    elsewhere = {
+        name
+        for name, others in in_place.items()
+        if matching.evidence.get(name) == Evidence.WIRING and matching.counterpart(name) not in others
+    }
+    fitting = {
+        name: [other for other in others[:_MOST_RIVALS] if can_hold(mine.variable(name), theirs.variable(other))]
+        for name, others in in_place.items()
+    }
+    if any(name in matching.pairs and not fitting[name] for name in elsewhere):
+        for name in (name for name in in_place if name in elsewhere or matching.is_open(name)):
+            if options := (*filter(None, [matching.pairs.get(name)]), *matching.doubts.get(name, ()), *fitting[name]):
+                matching.doubt([name], tuple(dict.fromkeys(options)))
 
 
 class _Layers:
