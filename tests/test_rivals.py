@@ -84,10 +84,11 @@ class Graphs:
 @pytest.mark.parametrize(
     "name", ["q_learning", "translation", "word_vectors", "heads", "gated_or_plain", "shared_or_replaced"]
 )
-def test_graphs(name):
+@pytest.mark.parametrize("forwards", [True, False])
+def test_graphs(name, forwards):
     before, after = Graphs(), Graphs()
-    save(lambda: getattr(before, name)(True))
-    report = tfinspect.check("old", export(lambda: getattr(after, name)(False)))
+    save(lambda: getattr(before, name)(forwards))
+    report = tfinspect.check("old", export(lambda: getattr(after, name)(not forwards)))
     keys = {part: key for key, part in before.parts.items()}
     answers = {row.name: row.source for row in report.variables if row.status != "ambiguous"}
     assert answers == {each: keys.get(after.parts[each]) for each in answers}
@@ -139,6 +140,8 @@ def with_side_input(parts, side):
         (dense_net, (2,), (3,), "m.keras"),
         (dense_net, (3,), (2,), "m.keras"),
         (dense_net, (2, 4), (2, 6), "m.keras"),
+        (dense_net, (2,), (3,), "m.weights.h5"),
+        (dense_net, (3,), (2,), "m.weights.h5"),
         (normalized, (False,), (True,), "m.keras"),
         (in_a_block, (False,), (True,), "m.keras"),
         (in_a_block, (True,), (False,), "m.keras"),

@@ -158,7 +158,7 @@ def _item(side: Side, index: int, pins: Mapping[str, Pin], blocks: Blocks) -> _I
     if step.weights[0][0] == "recurrent_kernel":  # a whole cell, whatever is written out around it
         blocks, around = {}, []
     main = side.variable(step.weights[0][1])
-    is_norm = step.is_layer and len(main.shape or ()) == 1
+    is_norm = len(main.shape or ()) == 1
     pin = next((pins[name] for _, name in step.weights if name in pins), None)
     return _Item(
         step.op,

@@ -12,6 +12,8 @@ from tfinspect.core.names import is_default, split_counter
 from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
 from tfinspect.restoring.match.state import Evidence, Matching, can_hold
 
+_MOST_UNPLACED = 64
+
 
 def chains(model: Model, saved: Model) -> tuple[Wiring, Wiring]:
     both = (*model.listed, *saved.listed)
@@ -80,19 +82,26 @@ def _are_parallel(model: Model, layers: Sequence[Listed]) -> bool:
 
 
 def _doubt_side_branches(matching: Matching) -> None:
-    """A layer that joins another's input may be the new one, and that other the old one with a wider input."""
+    """An unplaced layer may be an old one with a wider input, whose place a new one beside or before it took."""
     wiring, variables = matching.model.wiring or Wiring([]), matching.model.variables
-    for step in (wiring.steps[index] for index in wiring.weighted):
-        kernel, joins = step.weights[0][1], [source for _, source in step.inputs if wiring.steps[source].op == "Concat"]
-        for feeder in wiring.feeders_of(joins) if kernel not in matching.pairs else ():
-            widths = {(variables[name].shape or ())[-1:] for name in (kernel, feeder)}
-            if matching.evidence.get(feeder) == Evidence.WIRING and feeder in matching.pairs and len(widths) == 1:
-                for port, name in (each for each in wiring.first_step(feeder).weights if each[1] in matching.pairs):
-                    source = matching.saved.variables[matching.pairs[name]]
-                    rivals = (each for role, each in step.weights if role == port and matching.is_open(each))
-                    matching.doubt(
-                        [name, *(each for each in rivals if can_hold(variables[each], source))], (source.name,)
-                    )
+    shapes = {index: variables[wiring.steps[index].weights[0][1]].shape or () for index in wiring.weighted}
+    kernels = {index: wiring.steps[index].weights[0][1] for index, shape in shapes.items() if len(shape) > 1}
+    unplaced = [index for index, name in kernels.items() if name not in matching.pairs and name not in matching.doubts]
+    for index in unplaced[:_MOST_UNPLACED]:
+        joined = wiring.feeders_of(each for each in wiring.producers[index] if wiring.steps[each].op == "Concat")
+        in_line = wiring.upstream([index]) | wiring.downstream([index])
+        for other, name in kernels.items():
+            alike = (shapes[other][:-2], shapes[other][-1]) == (shapes[index][:-2], shapes[index][-1])
+            if alike and (name in joined or other not in in_line) and matching.evidence.get(name) == Evidence.WIRING:
+                _contest(matching, wiring.steps[other], wiring.steps[index])
+
+
+def _contest(matching: Matching, placed: Step, rival: Step) -> None:
+    for port, name in (each for each in placed.weights if each[1] in matching.pairs):
+        source = matching.saved.variables[matching.pairs[name]]
+        rivals = (each for role, each in rival.weights if role == port and matching.is_open(each))
+        fitting = [each for each in rivals if can_hold(matching.model.variables[each], source)]
+        matching.doubt([name, *fitting], (source.name,))
 
 
 def _class_of(layer: Listed) -> str:

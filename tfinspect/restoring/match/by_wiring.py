@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import says_something
 from tfinspect.core.wiring import BIAS, KERNEL, Wiring
-from tfinspect.restoring.match.rivals import doubt_chance_widths
 from tfinspect.restoring.match.sides import Side, Union, mark_landmarks, same_places
 from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
 from tfinspect.restoring.match.sweeps import without_sweep
 from tfinspect.restoring.match.ties import Group, TieBreaker
+from tfinspect.restoring.match.widths import doubt_chance_widths
 
 if TYPE_CHECKING:
     from tfinspect.restoring.match.align import Link

@@ -12,6 +12,7 @@ from tfinspect.restoring.match.ports import with_ports_of
 from tfinspect.restoring.match.renumbering import doubt_contradictions, possibly_renumbered
 from tfinspect.restoring.match.rivals import doubt_rivalled
 from tfinspect.restoring.match.state import Evidence, Matching
+from tfinspect.restoring.match.widths import doubt_growing_widths
 
 
 def match(model: Model, saved: Model, hints: Hints) -> Matching:
@@ -43,6 +44,8 @@ def _match_weights(model: Model, saved: Model, hints: Hints, nameless: Collectio
         doubt_unseen_swaps(matching)
     Leftovers(matching, wirings, by_position).match()
     doubt_rivalled(matching, None if by_position else wirings)
+    if model.wiring:
+        doubt_growing_widths(matching, model.wiring)
     return matching
 
 

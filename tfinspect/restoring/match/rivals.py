@@ -1,13 +1,12 @@
 """After an edit, take back the answers that a variable left over on either side has as good a claim to."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.wiring import Wiring
-from tfinspect.restoring.match.sides import Side, Union, same_places
 from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hold
 
 _MOST_RIVALS = 64
@@ -20,33 +19,6 @@ def doubt_rivalled(matching: Matching, wirings: tuple[Wiring, Wiring] | None) ->
     rivals.doubt_misfits()
     if wirings:
         rivals.doubt_by_neighbours()
-
-
-def doubt_chance_widths(matching: Matching, mine: Side, theirs: Side) -> None:
-    """If only widths changed, a layer that no longer fits in its own place may fit in another by chance."""
-
-    def without_shapes(union: Union) -> Iterable[Hashable]:
-        steps = (union.sides[which].steps[item] if isinstance(item, int) else None for which, item in union.nodes)
-        return (step and (step.op, step.activation, step.stride) for step in steps)
-
-    def shapes(side: Side) -> Counter[Hashable]:
-        return Counter(side.variable(name).shape for name in side.wiring.uses)
-
-    places = same_places(mine, theirs, without_shapes) if shapes(mine) != shapes(theirs) else None
-    in_place = {name: others for names, others in places or () for name in names}
-    elsewhere = {
-        name
-        for name, others in in_place.items()
-        if matching.evidence.get(name) == Evidence.WIRING and matching.counterpart(name) not in others
-    }
-    fitting = {
-        name: [other for other in others[:_MOST_RIVALS] if can_hold(mine.variable(name), theirs.variable(other))]
-        for name, others in in_place.items()
-    }
-    if any(name in matching.pairs and not fitting[name] for name in elsewhere):
-        for name in (name for name in in_place if name in elsewhere or matching.is_open(name)):
-            if options := (*filter(None, [matching.pairs.get(name)]), *matching.doubts.get(name, ()), *fitting[name]):
-                matching.doubt([name], tuple(dict.fromkeys(options)))
 
 
 class _Layers:
@@ -76,14 +48,30 @@ class _Layers:
             scopes[scope_and_leaf(each.name)[0]] += [each.name] * (each.role == Role.WEIGHT)
         return {scope: names for scope, names in scopes.items() if scope and len(names) <= 4}
 
+    def around(self, name: str, images: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
+        """What its neighbours are, or may be, on the other side."""
+        return {(side, image) for side, neighbour in self._neighbours[name] for image in images.get(neighbour, ())}
+
+    def as_near(self, others: Sequence[Variable], chosen: str, wanted: set[tuple[str, str]]) -> Iterator[Variable]:
+        """Those with a wanted neighbour that the chosen one lacks, and cells in a row with it that share one."""
+        for other in others[:_MOST_RIVALS]:
+            near = self._neighbours[other.name]
+            in_a_row = any((side, chosen) in near for side in ("before", "after")) and self.is_in_a_loop(chosen)
+            if near & (wanted if in_a_row else wanted - self._neighbours[chosen]):
+                yield other
+
+    def is_in_a_loop(self, name: str) -> bool:
+        """Whether it feeds itself, in a loop or an unrolled cell."""
+        return ("before", name) in self._neighbours[name]
+
     @cached_property
-    def neighbours(self) -> dict[str, set[tuple[str, str]]]:
+    def _neighbours(self) -> dict[str, set[tuple[str, str]]]:
         """For each layer's main weight, those of the layers before and after it."""
         found: dict[str, set[tuple[str, str]]] = defaultdict(set)
         wiring = self._wiring or Wiring([])
         for step in wiring.weighted:
             name = wiring.steps[step].weights[0][1]
-            for feeder in wiring.feeders_of(wiring.producers[step]) - {name}:
+            for feeder in wiring.feeders_of(wiring.producers[step]):
                 found[name].add(("before", feeder))
                 found[feeder].add(("after", name))
         return found
@@ -118,34 +106,36 @@ class _Rivals:
                     self._doubt(each, fitting)
 
     def doubt_by_neighbours(self) -> None:
-        """An unused look-alike is a rival if it lies as near to the variable's neighbours as its source does."""
-        matching = self._matching
-        placed = [each for each in self._mine.kernels if each.name in matching.pairs]
+        """A look-alike that is left over on either side is a rival, if it lies as near to the right neighbours."""
+        matching, mine, theirs = self._matching, self._mine, self._theirs
+        placed = [each for each in mine.kernels if each.name in matching.pairs]
         placed = [each for each in placed if matching.evidence[each.name] == Evidence.WIRING]
-        groups = [group for group in buckets(placed, self._unused(), _shape) if len(group[1]) <= _MOST_RIVALS]
+        new = [each for each in mine.kernels if matching.is_open(each.name) and each.name not in matching.doubts]
+        unused, added = (
+            {each.name: others for group, others in buckets(placed, rest, _shape) for each in group}
+            for rest in (self._unused(), [each for each in new if not each.idle])
+        )
         known = -1
-        while known != len(matching.pairs):
-            known = len(matching.pairs)
-            for each, offered in ((each, offered) for mine, offered in groups for each in mine):
-                if each.name in matching.pairs:
-                    expected = self._expected_neighbours(each.name)
-                    closer = (other for other in offered if self._is_as_near(other.name, each.name, expected))
-                    if fitting := [other for other in closer if self._looks_like(each, other)]:
-                        self._doubt(each, fitting)
+        while (unused or added) and known != len(matching.pairs):
+            known, forward, backward = len(matching.pairs), self._options(), defaultdict(list)
+            for name, other in ((name, other) for name, others in forward.items() for other in others):
+                backward[other].append(name)
+            for each in (each for each in placed if each.name in matching.pairs):
+                source = matching.saved.variables[matching.pairs[each.name]]
+                nearer = theirs.as_near(unused.get(each.name, ()), source.name, mine.around(each.name, forward))
+                if fitting := [other for other in nearer if self._looks_like(each, other)]:
+                    self._doubt(each, fitting)
+                wanted = theirs.around(source.name, backward)
+                if not mine.is_in_a_loop(each.name):  # an inserted layer takes over a neighbour anyway
+                    wanted = {(side, name) for side, name in wanted if name in matching.doubts}
+                nearer = mine.as_near(added.get(each.name, ()), each.name, wanted)
+                for rival in (other for other in nearer if self._looks_like(other, source)):
+                    self._doubt(rival, [source])
 
-    def _is_as_near(self, other: str, name: str, expected: set[tuple[str, str]]) -> bool:
-        """It has a neighbour that the source lacks or, as a decoder does with an encoder, it shares one and follows."""
-        around, source = self._theirs.neighbours, self._matching.pairs[name]
-        in_a_row = any((side, source) in around[other] for side in ("before", "after"))
-        return bool(around[other] & (expected if in_a_row else expected - around[source]))
-
-    def _expected_neighbours(self, name: str) -> set[tuple[str, str]]:
+    def _options(self) -> dict[str, Sequence[str]]:
         matching = self._matching
-        return {
-            (side, other)
-            for side, neighbour in self._mine.neighbours[name]
-            for other in matching.doubts.get(neighbour) or filter(None, [matching.counterpart(neighbour)])
-        }
+        few = {name: others[:_MOST_RIVALS] for name, others in matching.doubts.items()}
+        return {**few, **{name: [other] for name, other in (matching.pairs | matching.reshaped).items()}}
 
     def _doubt(self, kernel: Variable, rivals: Iterable[Variable]) -> None:
         """Its mates and whatever took the rivals' mates are in doubt with it."""
