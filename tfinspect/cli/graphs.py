@@ -42,7 +42,10 @@ def graph(
     if other:
         options.show(tfinspect.compare_graphs(path, other, match=match), as_json, everything)
         return 0
-    structure = tfinspect.graph(path, match=match)
+    from tfinspect.formats.storage import noting_inputs
+
+    with noting_inputs() as inputs:
+        structure = tfinspect.graph(path, match=match)
     if not dot:
         options.show(structure, as_json, everything)
         return int(bool(structure.findings))
@@ -53,7 +56,7 @@ def graph(
     if dot == "-":
         print(dot_text(structure), end="")
     else:
-        output.guard([dot := output.as_output(dot)], [structure.path], overwrite)
+        output.guard([dot := output.as_output(dot)], inputs, overwrite)
         output.write_file(dot, dot_text(structure).encode())
         options.show(structure, as_json) if as_json else click.echo(f"Wrote {printable(dot)}.")
     return 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfinspect.core.errors import InputError
 from tfinspect.core.words import some
 from tfinspect.formats import protos, storage
-from tfinspect.formats.sniff import impostor
+from tfinspect.formats.sniff import SAVED_MODEL_EXTRAS, impostor
 from tfinspect.formats.table import is_table
 
 STATE_FILE = "checkpoint"
@@ -77,6 +77,18 @@ def prefixes_in(folder: str) -> list[str]:
         elif not _V2_ENDING.search(name) and "tfevents" not in name and is_table(os.path.join(folder, name)):
             found.add(_V1_SHARD.sub("", name))
     return sorted(found)
+
+
+def files_with(path: str) -> list[str]:
+    """A file and, if it is part of a checkpoint or SavedModel, the other parts."""
+    folder, name = os.path.split(path)
+    if name in SAVED_MODEL_FILES:
+        extras = [os.path.join(folder, other) for other in SAVED_MODEL_EXTRAS]
+        return [path, *extras, *files_with(os.path.join(folder, "variables", "variables.index"))]
+    if not _V2_ENDING.search(name):
+        return [path]
+    parts = [other for other in storage.names_in(folder) if _V2_ENDING.sub("", other) == _V2_ENDING.sub("", name)]
+    return [os.path.join(folder, other) for other in (STATE_FILE, *filter(_V2_ENDING.search, parts))]
 
 
 def _in_folder(folder: str, state_name: str = STATE_FILE) -> Location:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tfinspect.core.errors import OutputError
+from tfinspect.formats.locate import files_with
 from tfinspect.formats.storage import UNFINISHED, PathLike, as_path, is_url
 
 
@@ -22,7 +23,7 @@ def as_output(path: PathLike) -> str:
 def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> None:
     """Refuse to replace an input, under any spelling or link, and anything else unless asked."""
     existing = [target for target in targets if os.path.lexists(target)]
-    protected = {_identity(path) for path in inputs}
+    protected = {_identity(file) for path in inputs if existing and not is_url(path) for file in files_with(path)}
     for target in existing:
         if _identity(target) in protected:
             raise OutputError(f"{target} is one of the inputs, which are never modified. Choose another output.")
@@ -30,6 +31,14 @@ def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> Non
             raise OutputError(f"{target} is a folder. Choose another output.")
     if existing and not overwrite:
         raise OutputError(f"{existing[0]} already exists. Choose another output, or pass --force to replace it.")
+
+
+def guard_folder(folder: str, inputs: Iterable[str]) -> None:
+    """Refuse to clear a folder that holds an input."""
+    inside = os.path.join(os.path.realpath(folder), "")
+    for path in inputs:
+        if os.path.join(os.path.realpath(as_path(path)), "").startswith(inside):
+            raise OutputError(f"{path} is one of the inputs, which are never modified. Move it out of {folder}.")
 
 
 def _identity(path: str) -> object:

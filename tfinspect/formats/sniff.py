@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from tfinspect.core.errors import DamageError, FormatError
 from tfinspect.formats import storage
 
+SAVED_MODEL_EXTRAS = ("keras_metadata.pb", "fingerprint.pb")
 _UNPACK = "Unpack it and name what is inside."
 _PYTORCH = "a PyTorch or pickle file. tfinspect reads TensorFlow and Keras files only."
 _SIGNATURES = [

@@ -49,6 +49,19 @@ def confined_to(folder: str) -> Iterator[None]:
         _root.reset(token)
 
 
+_noted: ContextVar[set[str] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_inputs() -> Iterator[set[str]]:
+    """Collects the files that are read within the block, so that no output replaces one."""
+    token = _noted.set(inputs := set())
+    try:
+        yield inputs
+    finally:
+        _noted.reset(token)
+
+
 def is_allowed(path: str) -> bool:
     root = _root.get()
     if root is None:
@@ -90,6 +103,8 @@ def names_in(folder: str) -> list[str]:
 def reading(path: str) -> Iterator[BufferedReader]:
     if not is_file(path):  # also keeps us from blocking on a pipe or a device
         raise InputError(f"{path}: no such file. Check the path.")
+    if (inputs := _noted.get()) is not None:
+        inputs.add(path)
     try:
         raw: Any = remote.RangedFile(path) if is_url(path) else FileIO(path)
         with BufferedReader(raw) as file:

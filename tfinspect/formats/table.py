@@ -30,7 +30,8 @@ Entry = tuple[bytes, bytes]
 
 
 def is_table(path: str) -> bool:
-    return storage.is_file(path) and storage.read(path, -len(MAGIC)) == MAGIC
+    with storage.noting_inputs():  # apart from the caller's: a folder's files are all tried, earlier outputs too
+        return storage.is_file(path) and storage.read(path, -len(MAGIC)) == MAGIC
 
 
 class Table:

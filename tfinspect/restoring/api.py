@@ -120,20 +120,23 @@ def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) 
 
 def _diagnose(checkpoint: PathLike, model: object, verify: bool, options: MatchOptions) -> Diagnosis:
     new = options.get("new", ())
-    hints = Hints(
-        read_rules(options.get("map", ())),
-        (new,) if isinstance(new, str) else tuple(new),
-        options.get("by_order", False),
-    )
-    saved = open_saved(checkpoint, options.get("saved_graph"))
-    target = open_target(model)
+    with storage.noting_inputs() as inputs:
+        hints = Hints(
+            read_rules(options.get("map", ())),
+            (new,) if isinstance(new, str) else tuple(new),
+            options.get("by_order", False),
+        )
+        saved = open_saved(checkpoint, options.get("saved_graph"))
+        target = open_target(model)
     target.loader_options = LoaderOptions(options.get("by_name", False), options.get("skip_mismatch", False))
     if any(target.loader_options) and not target.takes_loader_options:
         raise UsageError(
             f"by_name and skip_mismatch are arguments of Keras's load_weights, and {target.model.origin} is not a "
             "Keras model."
         )
-    return Diagnosis(saved, target, hints, options.get("averages", False), verify)
+    diagnosis = Diagnosis(saved, target, hints, options.get("averages", False), verify)
+    diagnosis.inputs += tuple(inputs)
+    return diagnosis
 
 
 def _reject_unknown(options: Iterable[str], known: type) -> None:

@@ -33,7 +33,7 @@ class Diagnosis:
         self.matching = match(self.model, self.saved.model, hints)
         if self.matching.doubts and (informed := with_training_record(self.saved)) is not None:
             self.saved, self.matching = informed, match(self.model, informed.model, hints)
-        self.inputs = (*saved.store.files, saved.model.origin, *target.files)
+        self.inputs: tuple[str, ...] = (*saved.store.files, saved.model.origin, *target.files)
         self.variables = self.model.in_dataflow_order()
         self.saved_averages = {
             each.owners[0]: each for each in reversed(self.saved.model.variables.values()) if each.role == Role.AVERAGE

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tfinspect.core.errors import InputError
 from tfinspect.display.page import Page
-from tfinspect.formats import storage
+from tfinspect.formats import output, storage
 from tfinspect.restoring.live.builders import running_user_code
 from tfinspect.restoring.live.imports import tensorflow
 from tfinspect.training.catalog import Scenario
@@ -34,6 +34,7 @@ def run_scenario(
     if resuming and storage.is_file(os.path.join(record.folder, FILE)):
         resume(record)
     else:
+        output.guard_folder(record.folder, filter(None, (scenario.path, settings.data)))
         moved_to = set_aside(record.folder, delete=overwrite)
     record.write()
     show(heading_page(scenario, moved_to))

@@ -61,8 +61,9 @@ def export(
     is_npz = out.endswith(".npz")
     if not is_npz and not out.endswith(".safetensors"):
         raise UsageError(f"{out}: end the name with .safetensors or .npz, which picks the format.")
-    saved = open_saved(path)
-    output.guard([out], saved.store.files, overwrite)
+    with storage.noting_inputs() as inputs:
+        saved = open_saved(path)
+    output.guard([out], inputs.union(saved.store.files), overwrite)
     entries = [
         each
         for each in matching_entries(saved, match)

@@ -50,6 +50,13 @@ def built_target(path: str, function: str) -> Target:
     return live_target(built if isinstance(built, tf.Graph) else getattr(built, "graph", graph), origin)
 
 
+def source_files(path: str) -> tuple[str, ...]:
+    """A file that was run, and the imported modules in its folder."""
+    folder = os.path.join(os.path.dirname(os.path.abspath(path)), "")
+    files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values()))
+    return path, *(file for file in files if file.startswith(folder))
+
+
 def _call(path: str, function: str) -> Any:
     namespace = runpy.run_path(path, run_name="tfinspect_model")
     first, *rest = function.split(".")

@@ -22,10 +22,10 @@ def open_target(model: object) -> Target:
         return live_target(model)
     path = storage.as_path(model)
     if (builder := _BUILDER.fullmatch(path)) and not storage.is_file(path):
-        from tfinspect.restoring.live.builders import built_target
+        from tfinspect.restoring.live.builders import built_target, source_files
 
         target = built_target(builder[1], builder[2])
-        target.files = (builder[1],)
+        target.files = source_files(builder[1])
     elif path.endswith(".py"):
         raise InputError(
             f"{path} is code, which is run only if you name the function that builds the model: {path}:build"
