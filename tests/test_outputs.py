@@ -83,3 +83,34 @@ def test_a_run_does_not_clear_the_folder_that_holds_its_scenario(cli):
     assert cli("run", "mine.py").status == 0
     inside = shutil.copy("mine.py", "logs/mine")
     assert "never modified" in cli("run", inside, "--force").err and os.path.exists(inside)
+
+
+@pytest.mark.parametrize("out", ["new/", "old/other", "swap/../old/other", "logged/other", "rep"])
+def test_fix_says_when_latest_checkpoint_does_not_give_the_repair(out):
+    for _ in range(2):
+        repaired = tfinspect.fix("old", "swap", out, overwrite=True)
+        latest = tf.train.latest_checkpoint(os.path.dirname(repaired.path) or ".")
+        found = latest is not None and os.path.samefile(f"{latest}.index", f"{repaired.path}.index")
+        assert any("latest_checkpoint" in note for note in repaired.notes) != found
+
+
+def test_fix_names_the_files_behind_a_prefix(cli):
+    assert "prefix to restore from. The files are rep.index, rep.data-" in cli("fix", "old", "swap", "-o", "rep").words
+    assert "prefix" not in cli("fix", "model.keras", "model.keras", "-o", "r.keras").out
+
+
+@pytest.mark.parametrize("out", ["r.h5", "r.weights.h5", "r.keras"])
+@pytest.mark.parametrize("sides", [("old", "swap"), ("exported", "exported")])
+def test_a_checkpoint_is_not_named_like_a_keras_file(here, cli, sides, out):
+    result = cli("fix", *sides, "-o", out)
+    assert result.status == 2 and "named like a Keras file" in result.err and not list(here.glob("r.*"))
+
+
+@pytest.mark.parametrize("out", ["map.txt/a.npz", "map.txt/inner/a.npz"])
+def test_a_file_in_the_way_is_not_a_full_disk(cli, out):
+    assert cli("export", "old", "-o", out).err.endswith("part of that path is a file. Choose another output.\n")
+
+
+def test_an_existing_output_names_the_python_argument():
+    with pytest.raises(tfinspect.OutputError, match="overwrite=True"):
+        tfinspect.fix("old", "swap", "logged/")

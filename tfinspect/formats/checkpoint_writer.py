@@ -5,17 +5,23 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tfinspect.core.errors import OutputError
+from tfinspect.core.errors import OutputError, UsageError
 from tfinspect.formats import output, protos, storage
 from tfinspect.formats.bundle import Bundle, shard_path
 from tfinspect.formats.bundle_writer import BundleWriter
 from tfinspect.formats.locate import STATE_FILE, prefixes_in
+from tfinspect.formats.stores import KERAS_ENDINGS
 
 
 def checkpoint_prefix(out: str) -> str:
     """The prefix that OUT means, which may be a folder or one of the files to be."""
     if storage.is_folder(out) or not os.path.basename(out):
         return os.path.join(out, "model.ckpt")
+    if out.endswith(KERAS_ENDINGS):
+        raise UsageError(
+            f"{out} is named like a Keras file, but this repair is a TensorFlow checkpoint. Give a folder or a "
+            "prefix, such as repaired/model.ckpt."
+        )
     return out.removesuffix(".index")
 
 

@@ -138,6 +138,19 @@ def _points_elsewhere(state_path: str, latest: str, found: Location) -> str:
     )
 
 
+def unless_latest(prefix: str) -> list[str]:
+    """A note if the state file in the checkpoint's folder does not lead to it."""
+    folder = os.path.dirname(prefix)
+    latest = _read_state(state_path := os.path.join(folder, STATE_FILE))
+    if latest is None:
+        why = "No state file names it, so tf.train.latest_checkpoint does not find it."
+    elif _is_local(latest, folder) and os.path.realpath(os.path.join(folder, latest)) == os.path.realpath(prefix):
+        return []
+    else:
+        why = f"{state_path} was left as it is, so tf.train.latest_checkpoint still looks for {latest}."
+    return [f"{why} Your own code must pass {prefix}."]
+
+
 def _read_state(path: str) -> str | None:
     """The newest checkpoint that a state file names, or None if this is no state file."""
     if not 0 < (storage.size(path) or 0) < _MAX_STATE_BYTES:

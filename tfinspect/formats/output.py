@@ -1,5 +1,6 @@
 """Publish output whole or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -30,7 +31,9 @@ def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> Non
         if os.path.isdir(target):
             raise OutputError(f"{target} is a folder. Choose another output.")
     if existing and not overwrite:
-        raise OutputError(f"{existing[0]} already exists. Choose another output, or pass --force to replace it.")
+        raise OutputError(
+            f"{existing[0]} already exists. Choose another output, or replace it with --force (overwrite=True in Python)."
+        )
 
 
 def guard_folder(folder: str, inputs: Iterable[str]) -> None:
@@ -65,9 +68,9 @@ def staging(folder: str, stale: Sequence[str] = ()) -> Iterator[str]:
         finally:
             shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
-        raise OutputError(
-            f"Cannot write in {folder}: {error.strerror}. Choose another output, or make room."
-        ) from error
+        cause = "part of that path is a file" if error.errno in (errno.ENOTDIR, errno.EEXIST) else error.strerror
+        room = ", or make room" * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+        raise OutputError(f"Cannot write in {folder}: {cause}. Choose another output{room}.") from error
 
 
 def _publish(stage: str, folder: str, stale: Sequence[str]) -> None:

@@ -90,6 +90,8 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row]) -> None:
 def repaired_page(repaired: Repaired, page: Page) -> None:
     page.whole_names = True
     page.line(("WROTE  ", "bold green"), (repaired.path, "bold"))
+    if repaired.path not in repaired.files:
+        page.paragraph(f"That is the prefix to restore from. The files are {some(repaired.files)}.", "dim")
     page.gap()
     for cause in repaired.report.causes:
         page.paragraph(cause.text, lead="- ")

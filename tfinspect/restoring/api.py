@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tfinspect.core.errors import DamageError, RefusedError, UsageError
 from tfinspect.formats import storage
+from tfinspect.formats.locate import unless_latest
 from tfinspect.formats.storage import PathLike
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.hints import Hints, Rules, read_rules
@@ -81,7 +82,7 @@ def fix(
         kept=tuple(row.name for row in filled if row.status == Status.OK),
         moved=tuple(row.name for row in filled if row.status != Status.OK),
         fresh=tuple(row.name for row in report.variables if row.name in fresh),
-        notes=tuple(repair.notes),
+        notes=(*repair.notes, *(() if path in files else unless_latest(path))),
         report=report,
     )
 
