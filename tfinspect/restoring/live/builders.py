@@ -9,10 +9,11 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from tfinspect.core.errors import Error, InputError
+from tfinspect.core.errors import Error, InputError, UsageError
+from tfinspect.core.words import some
 from tfinspect.formats import storage
 from tfinspect.restoring.live.imports import tensorflow
-from tfinspect.restoring.live.objects import live_target, recognised
+from tfinspect.restoring.live.objects import recognised
 from tfinspect.restoring.live.sessions import SessionTarget
 from tfinspect.restoring.targets.base import Target
 
@@ -36,7 +37,8 @@ def built_target(path: str, function: str) -> Target:
                 raise
             built = None
         graph = tf.compat.v1.get_default_graph()
-        if (target := recognised(built, origin)) is not None:
+        has_saver = any(isinstance(each, tf.compat.v1.train.Saver) for each in _parts(built))
+        if not has_saver and (target := _returned_target(built, origin)) is not None:
             return target
         if tf.executing_eagerly():
             from tensorflow.python.eager.context import graph_mode  # a nested graph would forbid reset_default_graph()
@@ -45,9 +47,35 @@ def built_target(path: str, function: str) -> Target:
                 tf.compat.v1.reset_default_graph()
                 built, graph = _call(path, function), tf.compat.v1.get_default_graph()
                 tf.compat.v1.reset_default_graph()
-    if isinstance(built, tf.compat.v1.train.Saver):
-        return SessionTarget(graph, origin, saver=built)
-    return live_target(built if isinstance(built, tf.Graph) else getattr(built, "graph", graph), origin)
+    saver = next((each for each in _parts(built) if isinstance(each, tf.compat.v1.train.Saver)), None)
+    graphs = (each if isinstance(each, tf.Graph) else getattr(each, "graph", None) for each in _parts(built))
+    graph = next((each for each in graphs if isinstance(each, tf.Graph)), graph)
+    return _unless_empty(SessionTarget(graph, origin, saver=saver))
+
+
+def _parts(built: object) -> list[object]:
+    """A function may return its model among other things, as in `(model, history)`."""
+    return list(built.values() if isinstance(built, dict) else built if isinstance(built, tuple | list) else [built])
+
+
+def _returned_target(built: object, origin: str) -> Target | None:
+    models = [(each, target) for each in _parts(built) if (target := recognised(each, origin)) is not None]
+    if len(models) > 1 and not all(isinstance(target, SessionTarget) for _, target in models):
+        kinds = some([type(each).__name__ for each, _ in models])
+        raise UsageError(
+            f"{origin} returns several things that could be the model ({kinds}). Return the one that you load, or "
+            "the tf.train.Checkpoint that holds them."
+        )
+    return _unless_empty(models[0][1]) if models else None
+
+
+def _unless_empty(target: Target) -> Target:
+    if isinstance(target, SessionTarget) and not target.model.variables:
+        raise UsageError(
+            f"{target.model.origin} returns no model and builds no variables in the default graph. Make it return "
+            "the model or its graph."
+        )
+    return target
 
 
 def source_files(path: str) -> tuple[str, ...]:
