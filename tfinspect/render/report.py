@@ -18,6 +18,10 @@ _STATUS_COLOURS = {
 }
 _HEADER = ("variable", "shape", "status", "gets", "should get", "what it is")
 _ROWS_PER_STATUS = 12
+_STATE_NOT_LOADED = (
+    "The verdict is about weights. The loader leaves the optimizer state and counters that get nothing as they are, "
+    "which matters only if you resume training."
+)
 
 
 def report_page(report: Report, page: Page) -> None:
@@ -35,6 +39,8 @@ def report_page(report: Report, page: Page) -> None:
     page.table(_HEADER[columns], [row[columns] for row in rows])
     _add_folded(page, report, shown)
     page.gap()
+    if report.verdict == Verdict.RIGHT and any(row.loads is None and row.role != Role.WEIGHT for row in shown):
+        page.notes([_STATE_NOT_LOADED])
     page.notes(report.notes)
     page.gap()
     page.paragraph(report.advice)

@@ -1,6 +1,6 @@
 """Set what the stock loader does beside what belongs where."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -113,22 +113,34 @@ class Diagnosis:
         ]
         return (*self.prediction.failures, *unreadable)
 
+    def is_worth_repairing(self, filled: Container[str]) -> bool:
+        """Whether filling these variables gives more than a fresh model."""
+        weights = [each for each in self.variables if each.role == Role.WEIGHT] or self.variables
+        return any(each.name in filled for each in weights)
+
     @property
     def is_unbuilt(self) -> bool:
-        sides = (self.model, self.saved.model)
-        return [any(each.role == Role.WEIGHT for each in side.variables.values()) for side in sides] == [False, True]
+        return not _has_weights(self.model) and _has_weights(self.saved.model)
+
+    @property
+    def is_weightless(self) -> bool:
+        return not _has_weights(self.model) and not _has_weights(self.saved.model)
 
     @cached_property
     def verdict(self) -> Verdict:
         if self.failures:
             return Verdict.FAILS
         if self.prediction.if_unbuilt:
-            return self.prediction.if_unbuilt
+            return Verdict.UNSURE if self.is_weightless else self.prediction.if_unbuilt
         if any(row.misloaded for row in self.rows):
             return Verdict.WRONG
         if any(row.status == Status.AMBIGUOUS and row.loads for row in self.rows):
             return Verdict.UNSURE
         return Verdict.RIGHT
+
+
+def _has_weights(model: Model) -> bool:
+    return any(each.role == Role.WEIGHT for each in model.variables.values())
 
 
 def _as_loaded(model: Model, loads: Mapping[str, str]) -> Model:

@@ -12,6 +12,7 @@ from tfinspect.restoring.match.state import Evidence, Matching, known_as
 from tfinspect.restoring.report import Finding, Verdict
 
 _MAX_RULES = 3
+_UNNAMED = "its optimizer"
 
 
 class Explainer:
@@ -38,6 +39,12 @@ class Explainer:
     def causes(self) -> tuple[Finding, ...]:
         if not self._weights and self._diagnosis.is_unbuilt:
             return (Finding("unbuilt", "The model has no variables yet. Build it, or call it once, before loading."),)
+        if self._diagnosis.is_weightless and self._diagnosis.verdict == Verdict.UNSURE:
+            weightless = (
+                "Neither the model nor the checkpoint has any weights, so there are none to compare. If there should "
+                "be some, build the model, or call it once, before saving and before loading."
+            )
+            return (*self._damage(), Finding("unbuilt", weightless))
         if self._weights and not self._pairs and not self._matching.doubts and not self._matching.declared_new:
             unrelated = (
                 "No weight of the model has a counterpart in the checkpoint. It was probably saved from another model."
@@ -328,7 +335,8 @@ class Explainer:
         lacking = [each for each in self._model.variables.values() if lacks_state(each) and each.role != Role.WEIGHT]
         if mine := _optimizer_names(each for each in lacking if each.role.is_optimizer_state):
             theirs = _optimizer_names(each for each in self._saved.variables.values() if each.role.is_optimizer_state)
-            held = "none" if not theirs else "only part of it" if theirs == mine else f"that of {theirs}"
+            other = "optimizer state that cannot be matched to it" if theirs == _UNNAMED else f"that of {theirs}"
+            held = "none" if not theirs else "only part of it" if theirs == mine else other
             lead = "All weights are there; only optimizer state differs. " * (
                 len(self._matching.pairs.keys() & {each.name for each in self._weights}) == len(self._weights)
             )
@@ -420,4 +428,4 @@ def _shape_change(mine: Variable, theirs: Variable) -> str:
 
 def _optimizer_names(state: Iterable[Variable]) -> str:
     names = {each.optimizer or split_counter(each.slot.partition("/")[0])[0] for each in state}
-    return some(sorted(names - {"optimizer"})) or "an optimizer" * bool(names)
+    return some(sorted(names - {"optimizer"})) or _UNNAMED * bool(names)

@@ -64,8 +64,7 @@ class Repair:
         self.sources = {name: source for name, source in self.sources.items() if name not in lost}
 
     def _require_a_weight(self) -> None:
-        weights = [each for each in self.variables if each.role == Role.WEIGHT] or self.variables
-        if not any(each.name in self.sources for each in weights):
+        if not self.diagnosis.is_worth_repairing(self.sources):
             raise RefusedError(
                 f"No weight of {self.model.origin} can be filled from {self.store.path}, so a repair would only be a "
                 "fresh model. Check both paths, or place the weights with --map VARIABLE=KEY."

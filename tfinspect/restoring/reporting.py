@@ -9,6 +9,11 @@ from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.explain import Explainer
 from tfinspect.restoring.report import Finding, Report, SavedWeight, Status, Verdict
 
+_NOTHING_FITS = (
+    "No saved weight fits the model, so there is nothing to repair. Check both paths. If they are right, place the "
+    "weights yourself with --map VARIABLE=KEY."
+)
+
 
 def make_report(diagnosis: Diagnosis) -> Report:
     explainer = Explainer(diagnosis)
@@ -99,12 +104,13 @@ def _next_step(diagnosis: Diagnosis, causes: tuple[Finding, ...]) -> tuple[str, 
         return "", None
     if "unbuilt" in kinds:
         return "", None
-    if "unrelated" in kinds:
-        return "Check both paths. If they are right, place the weights yourself with --map VARIABLE=KEY.", None
-    if any(row.status == Status.AMBIGUOUS for row in diagnosis.rows):
+    if "unrelated" not in kinds and any(row.status == Status.AMBIGUOUS for row in diagnosis.rows):
         return settling_advice(diagnosis), None
+    if not diagnosis.is_worth_repairing(diagnosis.sources):
+        return _NOTHING_FITS, None
     damaged = {key for damage in diagnosis.damage for key in damage.keys} & diagnosis.needed_keys
-    if damaged == diagnosis.needed_keys:
+    intact = {name for name, source in diagnosis.sources.items() if damaged.isdisjoint(source.stored_keys)}
+    if not diagnosis.is_worth_repairing(intact):
         return "Get the checkpoint's data, then check again.", None
     if damaged:
         return "Get an intact copy if you can. This keeps the intact tensors and starts the rest afresh:", ["--salvage"]
