@@ -93,3 +93,88 @@ def test_a_builder_without_one_model_is_bad_usage(cli, body, said):
     save(net())
     result = cli("check", "old", builder(body))
     assert (result.status, result.out) == (2, "") and said in result.err
+
+
+@pytest.fixture(scope="module")
+def kinds(tmp_path_factory):
+    """A folder with a healthy file of each kind."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("kinds"))
+        save(net())
+        with session_of(net()) as (session, _):
+            session.run(v1.global_variables_initializer())
+            frozen = v1.graph_util.convert_variables_to_constants(session, session.graph_def, ["out"])
+            v1.summary.FileWriter("run", session.graph).close()
+            ends = ([session.graph.get_tensor_by_name(name)] for name in ("x:0", "out:0"))
+            Path("m.tflite").write_bytes(v1.lite.TFLiteConverter.from_session(session, *ends).convert())
+        shutil.copy(next(Path("run").iterdir()), "events")
+        tf.io.write_graph(frozen, ".", "frozen.pb", as_text=False)
+        tf.io.write_graph(frozen, ".", "frozen.pbtxt")
+        np.save("w.npy", np.ones(2))
+        np.savez("w.npz", a=np.ones(2))
+        stack(keras, "a").save("m.keras")
+        stack(keras, "a").save("m.h5")
+        Path("keras3.json").write_text(stack(keras, "a").to_json())
+        Path("keras2.json").write_text(stack(tf_keras, "a").to_json())
+        Path("empty.h5").touch()
+        Path("model.py").write_text("def build(): pass")
+        save(lambda: variable(2, name="w" * 580), "long/model.ckpt")
+        tfinspect.export("long", "w.safetensors")
+        assert Path("w.safetensors").read_bytes().startswith(b"\x80\x02")  # as a pickle does
+    return folder
+
+
+@pytest.mark.parametrize("command", ["ls", "graph", "logs", "check old"])
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("m.tflite", "is a TensorFlow Lite model"),
+        ("w.npy", "is a NumPy .npy file"),
+        ("w.npz", "is a NumPy .npz file"),
+        ("w.safetensors", "is a safetensors file"),
+        ("keras2.json", "is a Keras model's config"),
+        ("keras3.json", "is a Keras model's config"),
+        ("empty.h5", "is empty"),
+    ],
+)
+def test_other_formats_are_named(kinds, cli, monkeypatch, command, name, said):
+    monkeypatch.chdir(kinds)
+    result = cli(*command.split(), name)
+    assert result.status == 2 and f"{name} {said}" in result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "other"),
+    [
+        ("ls", "frozen.pb", "graph"),
+        ("stats", "frozen.pbtxt", "graph"),
+        ("ls", "events", "logs"),
+        ("ls", "run", "logs"),
+        ("logs", "m.keras", "ls"),
+        ("scalars", "m.h5", "ls"),
+    ],
+)
+def test_a_file_for_another_command_points_to_it(kinds, cli, command, name, other):
+    assert f"`tfinspect {other}`" in cli(command, kinds / name).err
+    assert cli(other, kinds / name).status < 2
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("ls old --saved-graph m.keras", "it is a Keras file"),
+        ("ls old --saved-graph m.h5", "it is a Keras file"),
+        ("graph model.py:build", "is code"),
+        ("graph model.py", "is code"),
+    ],
+)
+def test_what_cannot_stand_for_a_graph(kinds, cli, monkeypatch, line, said):
+    monkeypatch.chdir(kinds)
+    assert said in cli(*line.split()).err
+
+
+def test_a_missing_index_is_named(cli):
+    save(net())
+    for lost in ("old/model.ckpt.index", "old/checkpoint"):
+        os.remove(lost)
+        assert "old/model.ckpt.index is missing" in cli("ls", "old").err

@@ -45,8 +45,8 @@ def read_graph(path: str) -> GraphFile:
     data = storage.read(file)
     meta = _parse_text(file, data) or _parse_binary(data)
     if meta is None:
-        remedy = "Name a .meta file, a GraphDef, a SavedModel, an event file or file.py:function."
-        raise InputError(impostor(file) or f"{file} holds no graph, or is damaged. {remedy}")
+        remedy = "Name a .meta file, a GraphDef, a SavedModel or an event file."
+        raise InputError(impostor(file) or _as_code(file) or f"{file} holds no graph, or is damaged. {remedy}")
     return GraphFile(file, meta)
 
 
@@ -79,7 +79,15 @@ def _graph_file(path: str) -> str:
         )
     if storage.is_file(path) or storage.is_file(f"{path}.index"):
         raise InputError(f"{path} is a checkpoint with no .meta file, so it holds no graph. Name the model's graph.")
-    raise InputError(f"{path}: no such file. Check the path.")
+    raise InputError(_as_code(path) or f"{path}: no such file. Check the path.")
+
+
+def _as_code(path: str) -> str | None:
+    if not re.search(r"\.py(:[\w.]+)?$", path):
+        return None
+    return (
+        f"{path} is code, which is run only as the MODEL of check and fix. Save the model or its graph, and name that."
+    )
 
 
 def graph_beside(prefix: str) -> str | None:

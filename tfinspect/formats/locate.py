@@ -43,7 +43,10 @@ def locate(path: str) -> Location:
     if _read_state(path) is not None:
         return _in_folder(folder, name)
     if _V2_ENDING.search(name):
-        raise InputError(f"{path} has no {_V2_ENDING.sub('.index', name)} beside it. Copy the checkpoint's index too.")
+        alone = " `tfinspect graph` shows the graph alone." * name.endswith(".meta")
+        raise InputError(
+            f"{path} has no {_V2_ENDING.sub('.index', name)} beside it. Copy the checkpoint's index too.{alone}"
+        )
     raise InputError(
         impostor(path) or f"{path} is not a checkpoint, or was cut short. Name a checkpoint or its folder."
     )
@@ -107,7 +110,10 @@ def _in_folder(folder: str, state_name: str = STATE_FILE) -> Location:
         agrees = latest in (found.prefix, os.path.basename(found.prefix))
         return found if agrees else found.noting(_points_elsewhere(state_path, latest, found))
     if not prefixes_in(folder):
-        raise InputError(f"{state_path} points to {latest}, but no checkpoint is in its folder. Name that path itself.")
+        raise InputError(
+            _lost_index(folder, f"{ntpath.basename(latest)}.data-")
+            or f"{state_path} points to {latest}, but no checkpoint is in its folder. Name that path itself."
+        )
     found = _newest(folder)
     return found.noting(_points_elsewhere(state_path, latest, found))
 
@@ -167,7 +173,7 @@ def _read_state(path: str) -> str | None:
 def _newest(folder: str) -> Location:
     names = prefixes_in(folder)
     if not names:
-        raise InputError(_nothing_in(folder))
+        raise InputError(_lost_index(folder) or _nothing_in(folder))
     steps = [step for name in names if (step := _STEP.fullmatch(name))]
     if len(names) > 1 and (len(steps) < len(names) or len({step.group(1, 3) for step in steps}) > 1):
         raise InputError(f"{folder} holds several checkpoints ({some(names)}). Name the one that you mean.")
@@ -185,13 +191,24 @@ def _nothing_in(folder: str) -> str:
     ]
     if hints:
         return f"{folder} holds no checkpoint itself. Try {some(hints, joiner='or')}."
+    if any(map(storage.event_files, (folder, *below))):
+        return f"{folder} holds no checkpoint, but it has event files. `tfinspect logs` reads those."
     return f"{folder} holds no checkpoint: it has no .index file and no V1 checkpoint. Check the path."
+
+
+def _lost_index(folder: str, start: str = "") -> str | None:
+    """For data files that were not found by an index."""
+    for name in storage.names_in(folder):
+        if name.startswith(start) and (ending := _V2_ENDING.search(name)) and ending[1].startswith("data"):
+            index = os.path.join(folder, _V2_ENDING.sub(".index", name))
+            return f"{index} is missing, and the data file cannot be read without it. Copy the index too."
+    return None
 
 
 def _nothing_at(path: str) -> str:
     folder, name = os.path.split(path)
-    if any(other.startswith(f"{name}.data-") for other in storage.names_in(folder)):
-        return f"{path}.index is missing, and the data file cannot be read without it. Copy the index too."
+    if lost := _lost_index(folder, f"{name}.data-"):
+        return lost
     nearby = [os.path.join(folder, prefix) for prefix in prefixes_in(folder)]
     return f"{path}: no such checkpoint. " + (
         f"Did you mean {some(nearby, joiner='or')}?" if nearby else "Check the path."

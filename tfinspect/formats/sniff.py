@@ -1,16 +1,33 @@
 """Say what a file really is when it is not what the user took it for."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
 
 from tfinspect.core.errors import DamageError, FormatError
-from tfinspect.formats import storage
+from tfinspect.formats import records, storage
 
 SAVED_MODEL_EXTRAS = ("keras_metadata.pb", "fingerprint.pb")
 _UNPACK = "Unpack it and name what is inside."
-_PYTORCH = "a PyTorch or pickle file. tfinspect reads TensorFlow and Keras files only."
+_ONLY = "tfinspect reads TensorFlow and Keras files only."
+_PYTORCH = f"a PyTorch or pickle file. {_ONLY}"
+_KERAS = "`tfinspect ls` lists what it holds."
+_FORMATS = [
+    (rb"\x89HDF\r\n", f"an HDF5 file, as Keras writes them. {_KERAS}"),
+    (rb"....TFL3", "a TensorFlow Lite model, which tfinspect does not read. Name the model that it was made from."),
+    (rb"\x93NUMPY", f"a NumPy .npy file. {_ONLY} Open it with numpy.load."),
+    (rb"PK\x03\x04.{26}[ -~]*\.npy", f"a NumPy .npz file. {_ONLY} Open it with numpy.load."),
+    (rb"PK.*\.pkl", _PYTORCH),
+    (rb'....\0{4}\{\s*"', f"a safetensors file. {_ONLY} Open it with the safetensors package."),
+    (
+        rb'\s*\{.*"class_name"',
+        "a Keras model's config, as to_json() writes it, with no weights. Name the weights, or a file from model.save.",
+    ),
+    (rb".{257}ustar", f"a tar archive. {_UNPACK}"),
+]
 _SIGNATURES = [
     ((b"version https://git-lfs",), "a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository."),
     ((b"<!doctype html", b"<html", b"<?xml"), "a web page, probably from a failed download. Download it again."),
@@ -25,12 +42,24 @@ def impostor(path: str) -> str | None:
     head = storage.read(path, 0, 512)
     if not head:
         return f"{path} is empty. Copy or download it again."
-    if head.startswith(b"PK") and b".pkl" in head:
-        return f"{path} is {_PYTORCH}"
-    if head[257:262] == b"ustar":
-        return f"{path} is a tar archive. {_UNPACK}"
+    if records.payload_length(head[: records.HEADER_BYTES]) is not None:
+        return f"{path} is an event file, or another TFRecord file. `tfinspect logs` reads event files."
+    if is_keras_archive(path, head):
+        return f"{path} is a Keras model. {_KERAS}"
+    if known := next((what for pattern, what in _FORMATS if re.match(pattern, head, re.DOTALL)), None):
+        return f"{path} is {known}"
     start = head.lstrip().lower()
-    return next((f"{path} is {what}" for prefixes, what in _SIGNATURES if start.startswith(prefixes)), None)
+    if known := next((what for prefixes, what in _SIGNATURES if start.startswith(prefixes)), None):
+        return f"{path} is {known}"
+    return f"{path} is part of a SavedModel. Name its folder." if os.path.basename(path) in SAVED_MODEL_EXTRAS else None
+
+
+def is_keras_archive(path: str, head: bytes) -> bool:
+    """By its list of members at the end or, if that was cut off, by its first member."""
+    if not head.startswith(b"PK"):
+        return False
+    listed = re.search(rb"(?<![\w/])model\.weights\.h5|\0model\.weights\.h5", storage.read(path, -(1 << 16)))
+    return listed is not None or head[30:].startswith((b"metadata.json", b"config.json"))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from tfinspect.core.words import some
 from tfinspect.formats import storage
 from tfinspect.formats.bundle import Bundle
 from tfinspect.formats.locate import SAVED_MODEL_FILES, locate, prefixes_in
+from tfinspect.formats.sniff import impostor, is_keras_archive
 from tfinspect.formats.v1 import V1Checkpoint
 
 KERAS_ENDINGS = (".h5", ".hdf5", ".keras", ".weights.json")
@@ -22,7 +23,12 @@ def open_store(path: storage.PathLike) -> TensorStore:
     path = storage.as_path(path)
     if (store := open_keras_file(path)) is not None:
         return store
-    found = locate(path)
+    try:
+        found = locate(path)
+    except InputError as error:
+        if os.path.basename(path) not in SAVED_MODEL_FILES and _is_lone_graph(path):
+            raise InputError(f"{path} is a graph, not a checkpoint. `tfinspect graph` shows it.") from error
+        raise
     store = V1Checkpoint(found.prefix, found.v1_files) if found.v1_files else Bundle(found.prefix)
     store.notes = found.notes
     return store
@@ -38,7 +44,7 @@ def open_keras_file(path: str) -> TensorStore | None:
         from tfinspect.formats.hdf5 import Hdf5Store
 
         return Hdf5Store(path)
-    if head.startswith(b"PK") and _is_keras_archive(path, head):
+    if is_keras_archive(path, head):
         from tfinspect.formats.hdf5 import Hdf5Store
         from tfinspect.formats.keras_archive import KerasArchive
 
@@ -50,10 +56,14 @@ def open_keras_file(path: str) -> TensorStore | None:
     return None
 
 
-def _is_keras_archive(path: str, head: bytes) -> bool:
-    """By its list of members at the end or, if that was cut off, by its first member."""
-    listed = re.search(rb"(?<![\w/])model\.weights\.h5|\0model\.weights\.h5", storage.read(path, -(1 << 16)))
-    return listed is not None or head[30:].startswith((b"metadata.json", b"config.json"))
+def _is_lone_graph(path: str) -> bool:
+    """Whether the file is a graph that no checkpoint goes with, which a `.meta` file usually does."""
+    from tfinspect.formats.graphs import read_graph
+
+    try:
+        return not path.endswith(".meta") and not impostor(path) and read_graph(path).path == path
+    except InputError:
+        return False
 
 
 def keras_files_in(folder: str) -> list[str]:

@@ -14,7 +14,7 @@ from tfinspect.core.tensors import TensorStore, fits
 from tfinspect.core.words import some
 from tfinspect.formats import graphs, storage
 from tfinspect.formats.object_graph import KEY as OBJECT_GRAPH_KEY
-from tfinspect.formats.stores import open_store
+from tfinspect.formats.stores import open_keras_file, open_store
 from tfinspect.restoring.saved import Saved
 
 if TYPE_CHECKING:
@@ -33,7 +33,12 @@ def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | Non
         infos = {key: infos[key] for key in sorted(infos, key=natural_order)}
     stored = assign_roles(stored_variables(infos))
     if saved_graph is not None:
-        graph = _describe(graphs.read_graph(storage.as_path(saved_graph)))
+        if open_keras_file(named := storage.as_path(saved_graph)) is not None:
+            raise InputError(
+                f"{named} did not write {store.path}: it is a Keras file, and a graph's Saver wrote the checkpoint. "
+                "Name that graph."
+            )
+        graph = _describe(graphs.read_graph(named))
         if misfit := _misfit(graph, store):
             raise InputError(f"{graph.path} did not write {store.path}: {misfit}. Name the graph that did.")
         return Saved(store, _combine(graph.model, stored), store.notes, graph.path)

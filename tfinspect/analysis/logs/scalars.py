@@ -58,10 +58,8 @@ def find_runs(path: str) -> dict[str, list[str]]:
     if storage.is_folder(path):
         runs = {run: storage.event_files(folder) for run, folder in storage.folders_under(path)}
         return {run: files for run, files in runs.items() if files}
-    if (
-        storage.size(path) == 0
-        or records.is_record_file(path)
-        or ("tfevents" in os.path.basename(path) and not impostor(path))
+    if records.is_record_file(path) or (
+        "tfevents" in os.path.basename(path) and (storage.size(path) == 0 or not impostor(path))
     ):
         return {".": [path]}
     raise InputError(impostor(path) or f"{path} is not an event file. Name one, or a folder that holds some.")
