@@ -89,7 +89,7 @@ def test_show_a_slice(index):
 def test_show_mistakes_and_width(cli):
     save_tensors("c", {"kernel": NOISE[:900].reshape(30, 30), "words": ["\x1b[2Jhello"]})
     assert "Did you mean kernel?" in cli("show", "c", "kernal").err
-    assert "no slice of kernel, which is [30,30]" in cli("show", "c", "kernel[40]").err
+    assert "out of range for kernel, which is [30,30]" in cli("show", "c", "kernel[40]").err
     assert "\x1b" not in cli("show", "c", "words").out
     assert max(map(len, cli("show", "c", "kernel").out.splitlines())) <= 80
 

@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 
 from tfinspect.core.errors import OutputError
 from tfinspect.formats.locate import files_with
-from tfinspect.formats.storage import UNFINISHED, PathLike, as_path, is_url
+from tfinspect.formats.storage import UNFINISHED, PathLike, as_path, is_url, path_text
 
 
 def as_output(path: PathLike) -> str:
     """An output that the user gave. Only a disk can publish several files atomically."""
-    if is_url(os.fspath(path)):
+    if is_url(path := path_text(path)):
         raise OutputError("The output is a URL, and tfinspect writes only to a disk. Write there, then upload it.")
-    if not os.fspath(path) or "\0" in os.fspath(path):
+    if not path or "\0" in path:
         raise OutputError("The output has no usable name. Give a path.")
     return as_path(path)
 

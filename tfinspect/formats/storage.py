@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from io import BufferedReader, FileIO
 from typing import Any
 
-from tfinspect.core.errors import InputError
+from tfinspect.core.errors import InputError, UsageError
 from tfinspect.formats import remote
 
 UNFINISHED = ".tfinspect-unfinished-"  # starts the name of a folder that output is staged in
@@ -24,9 +24,18 @@ def is_url(path: str) -> bool:
     return _URL.match(path) is not None
 
 
+def path_text(path: object) -> str:
+    if not isinstance(path, str | os.PathLike) or not isinstance(text := os.fspath(path), str):
+        raise UsageError(
+            f"A value of type {type(path).__name__} is not a path. Pass a str or a Path, and check the order of the "
+            "arguments. A live model can only be the second argument of check, fix, restore and verify."
+        )
+    return text
+
+
 def as_path(path: PathLike) -> str:
     """A path that the user gave."""
-    path = os.fspath(path)
+    path = path_text(path)
     return remote.accept(path) if is_url(path) else os.path.expanduser(path)
 
 

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_TENSOR
 
 from tfinspect.core import dtypes
-from tfinspect.core.errors import InputError
+from tfinspect.core.errors import InputError, UsageError
 from tfinspect.core.model import Role
 from tfinspect.display.data import json_text
 from tfinspect.formats import output, records, storage
@@ -30,6 +30,7 @@ def record(report: Report, logdir: storage.PathLike) -> str:
 
     Beside it go a text summary and a graph whose devices are the variables' statuses, which any TensorBoard shows.
     """
+    _require_report(report)
     names = (f"restore_check_{number}" for number in itertools.count(1))
     folder = next(path for name in names if not os.path.lexists(path := os.path.join(output.as_output(logdir), name)))
     now = time.time()
@@ -55,8 +56,14 @@ def record(report: Report, logdir: storage.PathLike) -> str:
 
 def write_html(report: Report, path: storage.PathLike, *, overwrite: bool = False) -> None:
     """One page with the report's picture, which needs no script and no network."""
+    _require_report(report)
     output.guard([path := output.as_output(path)], report.inputs, overwrite)
     output.write_file(path, report_document(report).encode(errors="backslashreplace"))
+
+
+def _require_report(report: object) -> None:
+    if not isinstance(report, Report):
+        raise UsageError(f"A value of type {type(report).__name__} is not a report. Pass the result of check first.")
 
 
 def _text_event(report: Report) -> Message:

@@ -1,6 +1,5 @@
 """`check`, `fix` and `restore`."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ from tfinspect.formats import storage
 from tfinspect.formats.locate import unless_latest
 from tfinspect.formats.storage import PathLike
 from tfinspect.restoring.diagnosis import Diagnosis
-from tfinspect.restoring.hints import Hints, Rules, read_rules
+from tfinspect.restoring.hints import Hints, Rules, read_names, read_rules
 from tfinspect.restoring.report import Repaired, Report, Status
 from tfinspect.restoring.reporting import make_report
 from tfinspect.restoring.sources import open_saved
@@ -26,9 +25,9 @@ _NOT_FETCHED = "The data was not fetched, so only its size was checked. --verify
 
 
 class MatchOptions(TypedDict, total=False):
-    map: Rules
+    map: Rules | None
     """Which key belongs in which variable. `*` stands for the same text on both sides."""
-    new: str | Iterable[str]
+    new: str | Iterable[str] | None
     """Variables that are meant to start afresh, by name or pattern."""
     by_order: bool
     """Settle look-alike variables by their order of creation."""
@@ -58,7 +57,7 @@ def check(
     With `verify=False` no tensor data is read, so a flipped bit goes unnoticed. That is the default for a URL.
     """
     _reject_unknown(options, MatchOptions)
-    left_remote = verify is None and storage.is_url(os.fspath(checkpoint))
+    left_remote = verify is None and storage.is_url(storage.path_text(checkpoint))
     report = make_report(_diagnose(checkpoint, model, verify is not False and not left_remote, options))
     return replace(report, notes=(*report.notes, _NOT_FETCHED)) if left_remote else report
 
@@ -90,13 +89,14 @@ def fix(
 def restore(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> Report:
     """Load the checkpoint into a live model correctly, or raise having assigned nothing.
 
-    New and reshaped variables keep their initial values. Returns the report on what a stock restore would have done.
+    New and reshaped variables keep their initial values. Returns the report on what a stock restore would have done,
+    which is true whatever its verdict.
     """
     repair = plan(checkpoint, model, **options)
     report = make_report(repair.diagnosis)
     with _offering_salvage(repair):
         repair.diagnosis.target.assign(repair)
-    return report
+    return replace(report, restored=True)
 
 
 def verify(checkpoint: PathLike, model: object, **options: Unpack[MatchOptions]) -> "Verification":
@@ -120,13 +120,8 @@ def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) 
 
 
 def _diagnose(checkpoint: PathLike, model: object, verify: bool, options: MatchOptions) -> Diagnosis:
-    new = options.get("new", ())
     with storage.noting_inputs() as inputs:
-        hints = Hints(
-            read_rules(options.get("map", ())),
-            (new,) if isinstance(new, str) else tuple(new),
-            options.get("by_order", False),
-        )
+        hints = Hints(read_rules(options.get("map")), read_names(options.get("new")), options.get("by_order", False))
         saved = open_saved(checkpoint, options.get("saved_graph"))
         target = open_target(model)
     target.loader_options = LoaderOptions(options.get("by_name", False), options.get("skip_mismatch", False))

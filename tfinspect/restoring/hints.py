@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfinspect.core.errors import InputError, UsageError
 from tfinspect.core.model import Model, Variable
@@ -113,13 +113,30 @@ def _clean(name: str) -> str:
     return name.strip().strip(_QUOTES).strip().removesuffix(":0")
 
 
-def read_rules(rules: Rules) -> tuple[Rule, ...]:
+def _texts(given: Any, takes: str) -> list[storage.PathLike]:
+    """An option that is None, one text or several."""
+    try:
+        items = [] if given is None else [given] if isinstance(given, str) else list(given)
+    except TypeError:
+        items = [given]
+    if odd := [each for each in items if not isinstance(each, str | os.PathLike)]:
+        raise UsageError(f"{takes}, not a value of type {type(odd[0]).__name__}. Give variables by their names.")
+    return items
+
+
+def read_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    return tuple(map(str, _texts(names, "`new` takes names or patterns")))
+
+
+def read_rules(rules: Rules | None) -> tuple[Rule, ...]:
+    takes = "`map` takes a dict from name to key, VARIABLE=KEY rules or files"
     if isinstance(rules, Mapping):
+        _texts([*rules, *rules.values()], takes)
         return tuple(
             Rule(_clean(name), _clean(key), f"map {name}={key}", f"{name}={key}") for name, key in rules.items()
         )
     found: list[Rule] = []
-    for item in [rules] if isinstance(rules, str | os.PathLike) else rules:
+    for item in _texts(rules, takes):
         text = os.fspath(item)
         is_rule = isinstance(item, str) and "=" in text and not storage.is_file(text)
         found += [_parse(text, f"--map {text}", text)] if is_rule else _read_file(storage.as_path(text))

@@ -92,6 +92,10 @@ class Report(Displayed):
     # Not part of its JSON:
     wiring: Wiring | None = field(default=None, compare=False)
     inputs: tuple[str, ...] = field(default=(), compare=False)
+    restored: bool = field(default=False, compare=False)  # `restore` has loaded the model correctly
+
+    def __bool__(self) -> bool:
+        return self.restored or self.verdict == Verdict.RIGHT
 
 
 @dataclass(frozen=True, repr=False)

@@ -48,6 +48,9 @@ class Verification(Displayed):
     checkpoint: str
     model: str
 
+    def __bool__(self) -> bool:
+        return self.ok
+
 
 def compare_live_values(diagnosis: Diagnosis) -> Verification:
     saved_by_shape = defaultdict(list)

@@ -78,7 +78,7 @@ class _Outcome(NamedTuple):
     damage: str | None = None
 
 
-def diff(a: PathLike, b: PathLike, *, match: str | Sequence[str] = (), map: Rules = ()) -> Diff:
+def diff(a: PathLike, b: PathLike, *, match: str | Sequence[str] = (), map: Rules | None = ()) -> Diff:
     """Compare two checkpoints of any formats. `map` has rules of the form KEY_IN_B=KEY_IN_A."""
     return _Comparison(open_saved(a), open_saved(b), Hints(read_rules(map))).run(match)
 

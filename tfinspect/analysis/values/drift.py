@@ -29,6 +29,8 @@ def drift(folder: storage.PathLike) -> Drift:
     """Compare a folder's checkpoints in turn. Of many, an even sample is taken that includes the first and last."""
     folder = storage.as_path(folder)
     names = checkpoints_in(folder)
+    if not names:
+        raise InputError(f"{folder} is not a folder with checkpoints in it. Name the folder that a run saved them in.")
     if len(names) > MAX_CHECKPOINTS:
         names = [names[number * (len(names) - 1) // (MAX_CHECKPOINTS - 1)] for number in range(MAX_CHECKPOINTS)]
 

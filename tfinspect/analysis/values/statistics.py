@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from tfinspect.restoring.sources import open_saved
 MAX_SHOWN = 10_000  # values
 _BINS = 20
 _LONGEST_STRING = 200  # bytes
+
+Axis = int | np.integer | slice | EllipsisType
 
 
 class TensorStats(NamedTuple):
@@ -54,6 +57,9 @@ class Stats(Displayed):
     ok: bool  # nothing is damaged, and no value is NaN
     tensors: tuple[TensorStats, ...]
     notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 class Histogram(NamedTuple):
@@ -119,8 +125,11 @@ def _measured(entry: Entry, blocks: Iterable[Array]) -> TensorStats:
     return counted._replace(min=found.low, max=found.high, mean=found.mean, std=found.std) if found.finite else counted
 
 
-def show(path: PathLike, key: str, index: str = "") -> Shown:
-    """One tensor, by its key or its variable's name. `index` is a numpy slice, and may end the key: `w[0,:4]`."""
+def show(path: PathLike, key: str, index: str | Axis | tuple[Axis, ...] | None = "") -> Shown:
+    """One tensor, by its key or its variable's name. `index` has integers and slices, and may end the key: `w[0,:4]`."""
+    if not isinstance(key, str):
+        raise UsageError(f"A value of type {type(key).__name__} is not a key. Pass a name that `tfinspect ls` lists.")
+    index = "" if index is None else index if isinstance(index, str) else _index_text(index)
     saved = open_saved(path)
     store, listed = saved.store, entries_of(saved)
     names = distinct_names(listed)
@@ -167,11 +176,26 @@ def _part(store: TensorStore, entry: Entry, text: str) -> Array:
     try:
         index = tuple(map(_axis, text.strip(" []").split(","))) if text.strip(" []") else ()
         np.broadcast_to(0, entry.shape)[index]
-    except (ValueError, TypeError, IndexError) as error:
+    except IndexError as error:
         raise UsageError(
-            f"[{text}] is no slice of {entry.key}, which is {shape_text(entry.shape)}. Write it like 0,:4."
+            f"[{text}] is out of range for {entry.key}, which is {shape_text(entry.shape)}. Give at most one index "
+            "for each axis, counting from 0."
+        ) from error
+    except (ValueError, TypeError) as error:
+        raise UsageError(
+            f"[{text}] is no slice of {entry.key}, which is {shape_text(entry.shape)}. Use integers and slices, as in 0,:4."
         ) from error
     return _gather(store, entry, index) if is_numeric(entry.dtype) else np.asarray(store[entry.key][index], object)
+
+
+def _index_text(index: object) -> str:
+    """As it is typed. What is neither an integer nor a slice fails to parse later."""
+    if isinstance(index, tuple):
+        return ",".join(map(_index_text, index))
+    if isinstance(index, slice):
+        parts = (index.start, index.stop, index.step)
+        return ":".join("" if part is None else _index_text(part) for part in parts).removesuffix(":")
+    return "..." if index is ... else str(index) if isinstance(index, int | np.integer) else f"<{type(index).__name__}>"
 
 
 def _axis(text: str) -> Any:
