@@ -11,14 +11,15 @@ import tensorflow as tf
 import tf_keras
 
 import tfinspect
-from tests.graphs import export, net, save, session_of, v1, variable
+from tests.graphs import net, save, session_of, v1, variable
 from tests.keras_nets import stack
 
 pytestmark = pytest.mark.usefixtures("here")
 
 
-def trained():
-    model = keras.Sequential([keras.Input([4]), keras.layers.Dense(8, name="a"), keras.layers.Dense(5, name="b")])
+def trained(library=keras):
+    layers = [library.layers.Dense(8, name="a"), library.layers.Dense(5, name="b")]
+    model = library.Sequential([library.Input([4]), *layers])
     model.compile("adam", "mse")
     model.train_on_batch(np.ones((2, 4)), np.ones((2, 5)))
     return model
@@ -178,3 +179,35 @@ def test_a_missing_index_is_named(cli):
     for lost in ("old/model.ckpt.index", "old/checkpoint"):
         os.remove(lost)
         assert "old/model.ckpt.index is missing" in cli("ls", "old").err
+
+
+def test_help_cuts_no_summary(cli):
+    assert "..." not in cli("--help").out.partition("Commands:")[2]
+
+
+def test_values_are_laid_out_plainly(cli):
+    values = {
+        "complex": [1 + 2j],
+        "wide": np.array([-(2**63), 2**63 - 1]),
+        "a_long_name_" * 6: np.array([np.nan, np.inf, np.inf, -1.23e-300, -4.56e300]),
+    }
+    save(lambda: [v1.Variable(value, name=name) for name, value in values.items()])
+    assert "\n(1+2j)\n" in cli("show", "old", "complex").out
+    result = cli("stats", "old")
+    assert result.out.splitlines()[2].split() == ["tensor", "min", "max", "mean", "std"]
+    assert "wide -9.22e+18 9.22e+18" in result.words and "has 1 NaN and 2 Inf." in result.words
+    assert max(map(len, result.out.splitlines())) <= 80
+
+
+def test_a_single_restart(cli):
+    with tf.summary.create_file_writer("run").as_default():
+        for step in (0, 1, 2, 1, 2):
+            tf.summary.scalar("loss", 1, step)
+        tf.summary.flush()
+    assert "earlier step once:" in cli("logs", "run").words
+
+
+def test_state_of_an_optimizer_that_the_file_does_not_name():
+    trained(tf_keras).save("keras2.h5")
+    (cause,) = tfinspect.check("keras2.h5", trained()).causes
+    assert cause.text.endswith("needs state for adam, and the checkpoint has only part of it.")

@@ -13,7 +13,8 @@ _runs = click.option(
 
 
 @click.command(
-    epilog=options.examples("logs logs/", "logs logs/ --run cnn --match loss", "logs logs/ --clean cleaned/")
+    short_help="List a logdir's runs, and say what went wrong in them.",
+    epilog=options.examples("logs logs/", "logs logs/ --run cnn --match loss", "logs logs/ --clean cleaned/"),
 )
 @click.argument("logdir", type=options.PATH)
 @click.option("--clean", "out", type=options.PATH, help="Write a copy here without damaged records or replaced points.")

@@ -30,11 +30,12 @@ _matching = options.together(
 
 
 @click.command(
+    short_help="Say whether a checkpoint will restore correctly, and why not.",
     epilog=options.examples(
         "check old/model.ckpt new/model.meta",
         "check old/ model.py:build --new 'head/*'",
         "check old/ logs/new_run --json",
-    )
+    ),
 )
 @_matching
 @click.option("--all", "everything", is_flag=True, help="List every variable.")
@@ -72,11 +73,12 @@ def check(
 
 
 @click.command(
+    short_help="Write a checkpoint that restores correctly.",
     epilog=options.examples(
         "fix old/model.ckpt new/model.meta -o repaired/model.ckpt",
         "fix old/ model.py:build -o repaired/ --map 'tower/*=*' --drop-optimizer",
         "fix old/ new/model.meta --code",
-    )
+    ),
 )
 @_matching
 @click.option(

@@ -38,7 +38,7 @@ def run(names: tuple[str, ...], listing: bool, **given: Any) -> None:
     options.print_json({"scenarios": bundled()}) if given["as_json"] else catalog_page(bundled()).show()
 
 
-@click.command(epilog=options.examples("demo"))
+@click.command(short_help="Run every scenario at quick size, offline.", epilog=options.examples("demo"))
 @_running
 def demo(**given: Any) -> None:
     """Run every scenario at quick size, offline, ending on the auto-naming pitfall and its repair."""

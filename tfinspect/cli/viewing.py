@@ -16,7 +16,10 @@ def ls(as_json: bool, **given: Any) -> None:
     options.show(tfinspect.ls(**given), as_json)
 
 
-@click.command(epilog=options.examples("show train/ dense/kernel", "show train/ 'conv1/kernel[:, :, 0, 0]'"))
+@click.command(
+    short_help="Show one tensor, with statistics and a histogram.",
+    epilog=options.examples("show train/ dense/kernel", "show train/ 'conv1/kernel[:, :, 0, 0]'"),
+)
 @click.argument("path", type=options.PATH)
 @click.argument("key")
 @click.option(

@@ -32,7 +32,8 @@ def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> Non
             raise OutputError(f"{target} is a folder. Choose another output.")
     if existing and not overwrite:
         raise OutputError(
-            f"{existing[0]} already exists. Choose another output, or replace it with --force (overwrite=True in Python)."
+            f"{existing[0]} already exists. Choose another output, or replace it with --force "
+            "(overwrite=True in Python)."
         )
 
 

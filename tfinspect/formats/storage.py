@@ -64,7 +64,8 @@ _noted: ContextVar[set[str] | None] = ContextVar("noted", default=None)
 @contextmanager
 def noting_inputs() -> Iterator[set[str]]:
     """Collects the files that are read within the block, so that no output replaces one."""
-    token = _noted.set(inputs := set())
+    inputs: set[str] = set()
+    token = _noted.set(inputs)
     try:
         yield inputs
     finally:

@@ -19,8 +19,8 @@ _STATUS_COLOURS = {
 _HEADER = ("variable", "shape", "status", "gets", "should get", "what it is")
 _ROWS_PER_STATUS = 12
 _STATE_NOT_LOADED = (
-    "The verdict is about weights. The loader leaves the optimizer state and counters that get nothing as they are, "
-    "which matters only if you resume training."
+    "The verdict is about weights. The optimizer state or counters shown as getting nothing are not loaded, which "
+    "matters only if you resume training."
 )
 
 

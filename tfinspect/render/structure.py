@@ -103,7 +103,7 @@ def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
                 ]
             )
     shown = folded(page, rows, _LAYERS)
-    page.table(["", "layer", "from", "output", "variables"], shown, right=[0])
+    page.table(["", "layer", "from", "output", "variables or name"], shown, right=[0])
     add_fold_note(page, len(layers) if len(rows) > len(shown) else 0, len(shown), "step")
 
 

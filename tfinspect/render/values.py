@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tfinspect.analysis.values.exporting import Exported
 
 _ROWS, _PREVIEW_ROWS, _BAR = 40, 8, 40
+_LONG_INTEGER = 10**9  # wider than any rounded figure
 
 
 def stats_page(stats: Stats, page: Page) -> None:
@@ -39,9 +40,12 @@ def stats_page(stats: Stats, page: Page) -> None:
     )
     names = distinct_names(stats.tensors)
     rows = [_row(each, names[each.key]) for each in shown]
-    page.table(["tensor", "min", "max", "mean", "std", "zeros", "NaN, Inf"], rows, right=range(1, 7))
+    page.table(["tensor", "min", "max", "mean", "std", "zeros"], rows, right=range(1, 6))
     add_fold_note(page, len(readable), len(shown), "tensor")
     page.gap()
+    for each in folded(page, tainted, _ROWS):
+        held = [f"{number:,} {kind}" for number, kind in ((each.nan, "NaN"), (each.inf, "Inf")) if number]
+        page.paragraph(f"{names[each.key]} has {some(held)}.", lead=("not finite: ", "red"))
     for message, keys in folded(page, list(damaged.items()), 10):
         named = "" if keys[0] in str(message) else f" This affects {some(keys, len(keys) if page.everything else 5)}."
         page.paragraph(f"{message}{named}", lead=("damaged: ", "red"))
@@ -56,9 +60,10 @@ def stats_page(stats: Stats, page: Page) -> None:
 def _row(stats: TensorStats, name: str) -> list[Cell]:
     size = math.prod(stats.shape)
     zeros = f"{stats.zeros / size:.0%}" if stats.zeros * 200 > size else "<1%" if stats.zeros else ""
-    odd = (f"{stats.nan:,}, {stats.inf:,}" * bool(stats.nan or stats.inf), "bold red")
-    label = (name, "" if stats.role == Role.WEIGHT else "dim")
-    return [label, *(figure(each) for each in (stats.min, stats.max, stats.mean, stats.std)), zeros, odd]
+    label = (name, "bold red" if stats.nan or stats.inf else "" if stats.role == Role.WEIGHT else "dim")
+    figures = (stats.min, stats.max, stats.mean, stats.std)
+    narrow = (float(each) if each and abs(each) >= _LONG_INTEGER else each for each in figures)
+    return [label, *map(figure, narrow), zeros]
 
 
 def shown_page(shown: Shown, page: Page) -> None:
@@ -86,7 +91,10 @@ def _add_values(page: Page, shown: Shown) -> None:
     labels = [f"[{','.join(map(str, index))}] " * bool(index) for index, _ in kept]
     margin = max(map(len, labels), default=0)
     room, in_columns = max(page.width - margin - len(" ..."), 20), len(rows) > 1 and not page.everything
-    texts = [[_value_text(value, room - 1 if in_columns else None) for value in values] for _, values in kept]
+    texts = [
+        [_value_text(value, shown.stats.dtype, room - 1 if in_columns else None) for value in values]
+        for _, values in kept
+    ]
     width = max((len(text) for row in texts for text in row[: room // 2]), default=0) + 1
     most = max(1, room // width) * (1 if len(rows) > 1 else 4)
     for label, row in zip(labels, texts, strict=True):
@@ -106,8 +114,8 @@ def _rows_of(values: list[Any], index: tuple[int, ...]) -> list[tuple[tuple[int,
     return [(index, values)]
 
 
-def _value_text(value: Any, room: int | None) -> str:
-    text = figure(value) if isinstance(value, float) else repr(value)
+def _value_text(value: Any, dtype: str, room: int | None) -> str:
+    text = figure(value) if isinstance(value, float) else value if dtype.startswith("complex") else repr(value)
     return text if room is None or len(text) <= room else f"{text[: room - 3]}..."
 
 

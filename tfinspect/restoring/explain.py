@@ -335,8 +335,10 @@ class Explainer:
         lacking = [each for each in self._model.variables.values() if lacks_state(each) and each.role != Role.WEIGHT]
         if mine := _optimizer_names(each for each in lacking if each.role.is_optimizer_state):
             theirs = _optimizer_names(each for each in self._saved.variables.values() if each.role.is_optimizer_state)
+            has_slots = any(self._model.variables[name].role == Role.SLOT for name in self._matching.pairs)
+            is_same = theirs == mine or (has_slots and _UNNAMED in (mine, theirs))
             other = "optimizer state that cannot be matched to it" if theirs == _UNNAMED else f"that of {theirs}"
-            held = "none" if not theirs else "only part of it" if theirs == mine else other
+            held = "none" if not theirs else "only part of it" if is_same else other
             lead = "All weights are there; only optimizer state differs. " * (
                 len(self._matching.pairs.keys() & {each.name for each in self._weights}) == len(self._weights)
             )

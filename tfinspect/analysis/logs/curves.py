@@ -32,8 +32,9 @@ def restarts(run: str, scalars: Mapping[str, Series]) -> Iterator[Problem]:
             for before, now in pairwise(stretches[:9])
             if now[1] >= before[0]
         ]
+        times = "once" if len(stretches) == 2 else count(len(stretches) - 1, "time")
         text = (
-            f"It went back to an earlier step {count(len(stretches) - 1, 'time')}: {tag} covers steps "
+            f"It went back to an earlier step {times}: {tag} covers steps "
             f"{some([f'{first:,} to {last:,}' for first, last in stretches], 4)}."
         ) + f" Steps {some(overlaps, 2)} were written again." * bool(overlaps)
         cure = (

@@ -126,7 +126,7 @@ def _measured(entry: Entry, blocks: Iterable[Array]) -> TensorStats:
 
 
 def show(path: PathLike, key: str, index: str | Axis | tuple[Axis, ...] | None = "") -> Shown:
-    """One tensor, by its key or its variable's name. `index` has integers and slices, and may end the key: `w[0,:4]`."""
+    """One tensor, by its key or its variable's name. `index` is integers and slices, and may end a key: `w[0,:4]`."""
     if not isinstance(key, str):
         raise UsageError(f"A value of type {type(key).__name__} is not a key. Pass a name that `tfinspect ls` lists.")
     index = "" if index is None else index if isinstance(index, str) else _index_text(index)
@@ -183,7 +183,8 @@ def _part(store: TensorStore, entry: Entry, text: str) -> Array:
         ) from error
     except (ValueError, TypeError) as error:
         raise UsageError(
-            f"[{text}] is no slice of {entry.key}, which is {shape_text(entry.shape)}. Use integers and slices, as in 0,:4."
+            f"[{text}] is no slice of {entry.key}, which is {shape_text(entry.shape)}. Use integers and slices, as "
+            "in 0,:4."
         ) from error
     return _gather(store, entry, index) if is_numeric(entry.dtype) else np.asarray(store[entry.key][index], object)
 
