@@ -1,5 +1,6 @@
 """Publish output whole or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -7,14 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tfinspect.core.errors import OutputError
-from tfinspect.formats.storage import UNFINISHED, PathLike, as_path, is_url
+from tfinspect.formats.locate import files_with
+from tfinspect.formats.storage import UNFINISHED, PathLike, as_path, is_url, path_text
 
 
 def as_output(path: PathLike) -> str:
     """An output that the user gave. Only a disk can publish several files atomically."""
-    if is_url(os.fspath(path)):
+    if is_url(path := path_text(path)):
         raise OutputError("The output is a URL, and tfinspect writes only to a disk. Write there, then upload it.")
-    if not os.fspath(path) or "\0" in os.fspath(path):
+    if not path or "\0" in path:
         raise OutputError("The output has no usable name. Give a path.")
     return as_path(path)
 
@@ -22,14 +24,25 @@ def as_output(path: PathLike) -> str:
 def guard(targets: Iterable[str], inputs: Iterable[str], overwrite: bool) -> None:
     """Refuse to replace an input, under any spelling or link, and anything else unless asked."""
     existing = [target for target in targets if os.path.lexists(target)]
-    protected = {_identity(path) for path in inputs}
+    protected = {_identity(file) for path in inputs if existing and not is_url(path) for file in files_with(path)}
     for target in existing:
         if _identity(target) in protected:
             raise OutputError(f"{target} is one of the inputs, which are never modified. Choose another output.")
         if os.path.isdir(target):
             raise OutputError(f"{target} is a folder. Choose another output.")
     if existing and not overwrite:
-        raise OutputError(f"{existing[0]} already exists. Choose another output, or pass --force to replace it.")
+        raise OutputError(
+            f"{existing[0]} already exists. Choose another output, or replace it with --force "
+            "(overwrite=True in Python)."
+        )
+
+
+def guard_folder(folder: str, inputs: Iterable[str]) -> None:
+    """Refuse to clear a folder that holds an input."""
+    inside = os.path.join(os.path.realpath(folder), "")
+    for path in inputs:
+        if os.path.join(os.path.realpath(as_path(path)), "").startswith(inside):
+            raise OutputError(f"{path} is one of the inputs, which are never modified. Move it out of {folder}.")
 
 
 def _identity(path: str) -> object:
@@ -56,9 +69,9 @@ def staging(folder: str, stale: Sequence[str] = ()) -> Iterator[str]:
         finally:
             shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
-        raise OutputError(
-            f"Cannot write in {folder}: {error.strerror}. Choose another output, or make room."
-        ) from error
+        cause = "part of that path is a file" if error.errno in (errno.ENOTDIR, errno.EEXIST) else error.strerror
+        room = ", or make room" * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+        raise OutputError(f"Cannot write in {folder}: {cause}. Choose another output{room}.") from error
 
 
 def _publish(stage: str, folder: str, stale: Sequence[str]) -> None:

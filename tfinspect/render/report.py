@@ -18,6 +18,10 @@ _STATUS_COLOURS = {
 }
 _HEADER = ("variable", "shape", "status", "gets", "should get", "what it is")
 _ROWS_PER_STATUS = 12
+_STATE_NOT_LOADED = (
+    "The verdict is about weights. The optimizer state or counters shown as getting nothing are not loaded, which "
+    "matters only if you resume training."
+)
 
 
 def report_page(report: Report, page: Page) -> None:
@@ -35,6 +39,8 @@ def report_page(report: Report, page: Page) -> None:
     page.table(_HEADER[columns], [row[columns] for row in rows])
     _add_folded(page, report, shown)
     page.gap()
+    if report.verdict == Verdict.RIGHT and any(row.loads is None and row.role != Role.WEIGHT for row in shown):
+        page.notes([_STATE_NOT_LOADED])
     page.notes(report.notes)
     page.gap()
     page.paragraph(report.advice)
@@ -90,6 +96,8 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row]) -> None:
 def repaired_page(repaired: Repaired, page: Page) -> None:
     page.whole_names = True
     page.line(("WROTE  ", "bold green"), (repaired.path, "bold"))
+    if repaired.path not in repaired.files:
+        page.paragraph(f"That is the prefix to restore from. The files are {some(repaired.files)}.", "dim")
     page.gap()
     for cause in repaired.report.causes:
         page.paragraph(cause.text, lead="- ")
