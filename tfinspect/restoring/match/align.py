@@ -280,7 +280,7 @@ def _scores(rows: Sequence[_Item], columns: Sequence[_Item], alike: Sequence[str
         [SAME_LAYER, SAME_SHAPE, OTHER_INPUT, RESHAPED],
     )
     bonus = SAME_BLOCK * (has("inner_block") * (same("inner_block") + same("outer_block").astype(int)))
-    penalty = OTHER_STANDING * (~same("idle") + (~same("shared") | ~same("nested")).astype(int))
+    penalty = OTHER_STANDING * (~same("idle") + (~same("shared") | ~same("turned") | ~same("nested")).astype(int))
     layer = np.where(layer > 0, np.maximum(layer + bonus - penalty, RESHAPED - ~same("idle")), 0)
     for field in alike:
         layer *= same(field)

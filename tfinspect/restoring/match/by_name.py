@@ -190,7 +190,8 @@ class Leftovers:
             self._pair(leaf_and_shape, Evidence.SHAPE, convincing)
 
     def _record_doubts(self) -> None:
-        for mine, theirs in buckets(self._open()[0], self._matching.free_variables(), _shape_and_kind):
+        kernels_first = sorted(self._open()[0], key=lambda each: len(each.shape or ()) < 2)
+        for mine, theirs in buckets(kernels_first, self._matching.free_variables(), _shape_and_kind):
             theirs.sort(key=lambda each: natural_order(each.name))
             by_look: dict[Hashable, tuple[str, ...]] = {}
             for variable in mine:
@@ -240,6 +241,9 @@ class Leftovers:
         port = wiring.uses[variable.name][0][1]
         if "/" in port:  # an inner part may have been moved out of its layer, or the class renamed
             return None
+        is_norm = step.is_layer and len(main.shape or ()) == 1
+        if is_norm and model is self._matching.model and self._matching.doubts.keys() & wiring.feeders(main.name):
+            return None  # it is no surer to be new than the layer that it follows
         return _Look(main.shape, step.activation, port, step.op == "Gather") if step.is_layer else None
 
 

@@ -1,8 +1,9 @@
 """After an edit, take back the answers that a variable left over on either side has as good a claim to."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable
 from functools import cached_property
+from itertools import product
 
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import scope_and_leaf
@@ -18,7 +19,7 @@ def doubt_rivalled(matching: Matching, wirings: tuple[Wiring, Wiring] | None) ->
     rivals = _Rivals(matching, _Layers(matching.model, mine), _Layers(matching.saved, theirs))
     rivals.doubt_misfits()
     if wirings:
-        rivals.doubt_by_neighbours()
+        rivals.doubt_chained_cells()
 
 
 class _Layers:
@@ -48,24 +49,17 @@ class _Layers:
             scopes[scope_and_leaf(each.name)[0]] += [each.name] * (each.role == Role.WEIGHT)
         return {scope: names for scope, names in scopes.items() if scope and len(names) <= 4}
 
-    def around(self, name: str, images: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
-        """What its neighbours are, or may be, on the other side."""
-        return {(side, image) for side, neighbour in self._neighbours[name] for image in images.get(neighbour, ())}
+    def cells_in_a_row_with(self, name: str) -> set[str]:
+        """If it is a recurrent cell's kernel, those of the cells just before and after it."""
+        near = self.neighbours[name] if self._is_cell(name) else ()
+        return {other for _, other in near if other != name and self._is_cell(other)}
 
-    def as_near(self, others: Sequence[Variable], chosen: str, wanted: set[tuple[str, str]]) -> Iterator[Variable]:
-        """Those with a wanted neighbour that the chosen one lacks, and cells in a row with it that share one."""
-        for other in others[:_MOST_RIVALS]:
-            near = self._neighbours[other.name]
-            in_a_row = any((side, chosen) in near for side in ("before", "after")) and self.is_in_a_loop(chosen)
-            if near & (wanted if in_a_row else wanted - self._neighbours[chosen]):
-                yield other
-
-    def is_in_a_loop(self, name: str) -> bool:
-        """Whether it feeds itself, in a loop or an unrolled cell."""
-        return ("before", name) in self._neighbours[name]
+    def _is_cell(self, name: str) -> bool:
+        """It feeds itself, in a loop or in more steps than the two of a tied layer."""
+        return bool(self._wiring and ("before", name) in self.neighbours[name] and len(self._wiring.uses[name]) != 2)
 
     @cached_property
-    def _neighbours(self) -> dict[str, set[tuple[str, str]]]:
+    def neighbours(self) -> dict[str, set[tuple[str, str]]]:
         """For each layer's main weight, those of the layers before and after it."""
         found: dict[str, set[tuple[str, str]]] = defaultdict(set)
         wiring = self._wiring or Wiring([])
@@ -105,37 +99,30 @@ class _Rivals:
                 if fitting := [other for other in involved if self._looks_like(each, other)]:
                     self._doubt(each, fitting)
 
-    def doubt_by_neighbours(self) -> None:
-        """A look-alike that is left over on either side is a rival, if it lies as near to the right neighbours."""
-        matching, mine, theirs = self._matching, self._mine, self._theirs
-        placed = [each for each in mine.kernels if each.name in matching.pairs]
-        placed = [each for each in placed if matching.evidence[each.name] == Evidence.WIRING]
-        new = [each for each in mine.kernels if matching.is_open(each.name) and each.name not in matching.doubts]
-        unused, added = (
-            {each.name: others for group, others in buckets(placed, rest, _shape) for each in group}
-            for rest in (self._unused(), [each for each in new if not each.idle])
-        )
-        known = -1
-        while (unused or added) and known != len(matching.pairs):
-            known, forward, backward = len(matching.pairs), self._options(), defaultdict(list)
-            for name, other in ((name, other) for name, others in forward.items() for other in others):
-                backward[other].append(name)
-            for each in (each for each in placed if each.name in matching.pairs):
-                source = matching.saved.variables[matching.pairs[each.name]]
-                nearer = theirs.as_near(unused.get(each.name, ()), source.name, mine.around(each.name, forward))
-                if fitting := [other for other in nearer if self._looks_like(each, other)]:
-                    self._doubt(each, fitting)
-                wanted = theirs.around(source.name, backward)
-                if not mine.is_in_a_loop(each.name):  # an inserted layer takes over a neighbour anyway
-                    wanted = {(side, name) for side, name in wanted if name in matching.doubts}
-                nearer = mine.as_near(added.get(each.name, ()), each.name, wanted)
-                for rival in (other for other in nearer if self._looks_like(other, source)):
-                    self._doubt(rival, [source])
-
-    def _options(self) -> dict[str, Sequence[str]]:
+    def doubt_chained_cells(self) -> None:
+        """One cell aligns with an encoder as well as with its decoder. If the other is left over, it may be either."""
         matching = self._matching
-        few = {name: others[:_MOST_RIVALS] for name, others in matching.doubts.items()}
-        return {**few, **{name: [other] for name, other in (matching.pairs | matching.reshaped).items()}}
+        unused = {each.name for each in self._unused()}
+        new = {each.name for each in self._mine.kernels if matching.is_open(each.name) and not each.idle}
+        new -= matching.doubts.keys()
+        placed = (each.name for each in self._mine.kernels if matching.evidence.get(each.name) == Evidence.WIRING)
+        for name in [name for name in placed if name in matching.pairs] if unused or new else ():
+            if source := matching.pairs.get(name):
+                for rival in sorted(self._theirs.cells_in_a_row_with(source) & unused):
+                    self._offer(name, rival, new, unused)
+                for rival in sorted(self._mine.cells_in_a_row_with(name) & new):
+                    self._offer(rival, source, new, unused)
+
+    def _offer(self, name: str, rival: str, new: set[str], unused: set[str]) -> None:
+        """Doubt the cell, and the layers that feed it where the rival has a look-alike feeder, such as an embedding."""
+        mine, theirs = self._matching.model.variables, self._matching.saved.variables
+        if self._looks_like(mine[name], theirs[rival]):
+            self._doubt(mine[name], [theirs[rival]])
+            around = self._mine.neighbours[name], self._theirs.neighbours[rival]
+            for (side, ours), (their_side, other) in product(*map(sorted, around)):
+                is_rival = side == their_side and (ours in new or other in unused) and other in theirs
+                if is_rival and self._looks_like(mine[ours], theirs[other]):
+                    self._doubt(mine[ours], [theirs[other]])
 
     def _doubt(self, kernel: Variable, rivals: Iterable[Variable]) -> None:
         """Its mates and whatever took the rivals' mates are in doubt with it."""
