@@ -73,6 +73,15 @@ class Graphs:
             x = self.dense(part, x, 6, tf.nn.relu)
         self.dense("head", x, 3)
 
+    def written_out_norms(self, before):
+        def norm(part, x):
+            return tf.nn.l2_normalize(x, -1) * self.weight(f"{part}/scale", 4) + self.weight(f"{part}/offset", 4)
+
+        x = inputs()
+        for part, activation in (("one", tf.nn.relu), ("two", tf.tanh), ("three", tf.nn.elu)):
+            y = self.dense(part, norm(part, x) if before else x, 4, activation)
+            x = x + y if before else norm(part, x + y)
+
     def shared_or_replaced(self, first):
         x = self.dense("stem", inputs(), 6, tf.nn.relu)
         kernel = self.weight("shared" if first else "added", 6, 6)
@@ -82,7 +91,8 @@ class Graphs:
 
 
 @pytest.mark.parametrize(
-    "name", ["q_learning", "translation", "word_vectors", "heads", "gated_or_plain", "shared_or_replaced"]
+    "name",
+    ["q_learning", "translation", "word_vectors", "heads", "gated_or_plain", "written_out_norms", "shared_or_replaced"],
 )
 @pytest.mark.parametrize("forwards", [True, False])
 def test_graphs(name, forwards):
@@ -128,6 +138,12 @@ def in_a_block(parts, inline):
     return keras.Model(first, parts("head", keras.layers.Dense(2))((Block().call if inline else Block())(first)))
 
 
+def with_heads(parts, *names):
+    sizes, first = {"age": 1, "sex": 2, "mood": 3, "place": 4}, keras.Input((6,))
+    hidden = {name: parts(name * 2, keras.layers.Dense(5, "relu"))(first) for name in names}
+    return keras.Model(first, [parts(name, keras.layers.Dense(sizes[name]))(hidden[name]) for name in names])
+
+
 def with_side_input(parts, side):
     given = [keras.Input((8,)) for _ in range(1 + side)]
     x = keras.layers.Concatenate()([given[0], parts("side", keras.layers.Dense(6))(given[1])]) if side else given[0]
@@ -145,6 +161,7 @@ def with_side_input(parts, side):
         (normalized, (False,), (True,), "m.keras"),
         (in_a_block, (False,), (True,), "m.keras"),
         (in_a_block, (True,), (False,), "m.keras"),
+        (with_heads, ("age", "sex", "mood"), ("sex", "mood", "place"), "m.weights.h5"),
         (with_side_input, (False,), (True,), "m.weights.h5"),
     ],
 )

@@ -5,7 +5,7 @@ it did there, so look-alikes that could have changed places unseen remain ambigu
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from tfinspect.core.model import Listed, Model
 from tfinspect.core.names import is_default, split_counter
@@ -62,23 +62,32 @@ def doubt_unseen_swaps(matching: Matching) -> None:
         if all(matching.evidence.get(name) == Evidence.WIRING and name in matching.pairs for _, name in layer.weights):
             shapes = tuple((port, matching.model.variables[name].shape) for port, name in layer.weights)
             alike[layer.holder, layer.role if layer.role in saved_roles else "", shapes].append(layer)
-    was_edited = len(matching.model.listed) != len(matching.saved.listed)
     _doubt_side_branches(matching)
-    for layers in (each for each in alike.values() if all(layer.weights[0][1] in matching.pairs for layer in each)):
+    for layers in _still_placed(matching, alike.values()):
         theirs = [saved_layer[matching.pairs[layer.weights[0][1]]] for layer in layers]
         hidden = [layer for layer in layers if layer is not matching.model.listed[-1]]  # an output stays the output
         now, before = _creation_order(layers), _creation_order(theirs)
-        if now != before if now and before else was_edited and _are_parallel(matching.model, layers):
+        if now and before and now != before:
             _doubt(matching, layers)
         elif len({(layer.settings, layer.role) for layer in hidden}) > 1:
             _doubt(matching, hidden)
+    _doubt_heads(matching, alike.values())
 
 
-def _are_parallel(model: Model, layers: Sequence[Listed]) -> bool:
-    """Keras lists the layers of parallel branches by depth and by output, which edits to other layers change."""
-    names = [layer.weights[0][1] for layer in layers]
-    wiring = model.wiring
-    return bool(wiring and len(names) > 1 and wiring.uses.keys() >= set(names) and wiring.are_parallel(names))
+def _still_placed(matching: Matching, groups: Iterable[list[Listed]]) -> list[list[Listed]]:
+    return [layers for layers in groups if all(name in matching.pairs for each in layers for _, name in each.weights)]
+
+
+def _doubt_heads(matching: Matching, groups: Iterable[list[Listed]]) -> None:
+    """Keras lists the layers of several heads by depth and by output, so an edit to one can reorder the others."""
+    model, wiring = matching.model, matching.model.wiring
+    kernels = [layer.weights[0][1] for layer in model.listed]
+    unchanged = len(model.listed) == len(matching.saved.listed) and all(map(matching.counterpart, kernels))
+    if wiring and not unchanged and any(step.op == "Outputs" for step in wiring.steps):
+        for layers in _still_placed(matching, groups):
+            names = [layer.weights[0][1] for layer in layers]
+            if len(names) > 1 and wiring.uses.keys() >= set(names) and wiring.are_parallel(names):
+                _doubt(matching, layers)
 
 
 def _doubt_side_branches(matching: Matching) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import says_something
-from tfinspect.core.wiring import BIAS, KERNEL, Wiring
+from tfinspect.core.wiring import BIAS, Wiring
 from tfinspect.restoring.match.sides import Side, Union, mark_landmarks, same_places
 from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
 from tfinspect.restoring.match.sweeps import without_sweep
@@ -276,12 +276,12 @@ class _WiringMatcher:
                 matching.pair(name, other, Evidence.WIRING)
 
     def _doubt_detached_biases(self) -> None:
-        """A bias is no surer than its kernel, even where an op lies between them, as after a dilated convolution."""
+        """A bias is no surer than its kernel or scale, even where it is a step of its own, as in a written-out norm."""
         matching, wiring = self._matching, self._mine.wiring
         for name, theirs in list(matching.pairs.items()):
             placed = matching.evidence[name] == Evidence.WIRING and name in wiring.uses
             if placed and wiring.first_step(name).weights == [(BIAS, name)]:
-                kernels = [each for each in wiring.feeders(name) if wiring.first_step(each).weights == [(KERNEL, each)]]
+                kernels = [each for each in wiring.feeders(name) if len(wiring.first_step(each).weights) == 1]
                 if kernels and matching.evidence.keys().isdisjoint(kernels):
                     matching.doubt([name], (theirs,))
 

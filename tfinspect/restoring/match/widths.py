@@ -42,9 +42,10 @@ def doubt_growing_widths(matching: Matching, wiring: Wiring) -> None:
     """In a densely connected network each layer is a little wider than the last, so after a misfit any may fit."""
     steps, variables = wiring.steps, matching.model.variables
     concats = {index for index, step in enumerate(steps) if step.op == "Concat"}
-    growing = {
+    nested = (
         each for index in concats for source in wiring.producers[index] if source in concats for each in (source, index)
-    }
+    )
+    growing = {each for index in nested for each in (index, *wiring.producers[index])}
     if not growing:
         return
 
@@ -59,13 +60,15 @@ def doubt_growing_widths(matching: Matching, wiring: Wiring) -> None:
 
     def has_its_input(index: int) -> bool:
         saved = matching.saved.variables.get(matching.reshaped.get(main(index), ""))
-        only_output_changed = is_kernel(index) and saved and (saved.shape or ())[:-1] == shape_of(index)[:-1]
-        return main(index) in matching.pairs or bool(only_output_changed)
+        return bool(is_kernel(index) and saved and (saved.shape or ())[:-1] == shape_of(index)[:-1])
 
     onwards = [[] if is_kernel(index) else users for index, users in enumerate(wiring.consumers)]
     fed = sorted(index for index in reachable(growing, onwards) if steps[index].weights)
-    if misfits := [index for index in fed if not has_its_input(index)]:
-        since = max((index for index in fed if index < misfits[0] and is_kernel(index)), default=-1)
-        for name in (name for index in fed if index > since for _, name in steps[index].weights):
-            if name in matching.pairs and matching.evidence[name] in (Evidence.WIRING, Evidence.SHAPE):
-                matching.doubt([name], (matching.pairs[name],))
+    feeding = [wiring.uses[name][0][0] for name in wiring.feeders_of(growing)]
+    if (misfit := min((index for index in fed + feeding if main(index) not in matching.pairs), default=None)) is None:
+        return
+    earlier = (index for index in fed if index < misfit and is_kernel(index))
+    since = misfit if has_its_input(misfit) else max(earlier, default=-1)  # the norms before a kernel go with it
+    for name in (name for index in fed if index > since for _, name in steps[index].weights):
+        if name in matching.pairs and matching.evidence[name] in (Evidence.WIRING, Evidence.SHAPE):
+            matching.doubt([name], (matching.pairs[name],))
