@@ -16,6 +16,16 @@ def zoo(keras):
         def call(self, x):
             return self.gate(x) * self.carry(x) * self.scale + self.offset
 
+    class Scaled(layers.Layer):
+        """Only weights of its own, of which the first is not trained."""
+
+        def build(self, shape):
+            self.shift = self.add_weight(name="shift", shape=(4,), trainable=False)
+            self.factor = self.add_weight(name="factor", shape=(4,))
+
+        def call(self, x):
+            return x * self.factor + self.shift
+
     class Listing(layers.Layer):
         """Unnamed weights and inner layers in lists."""
 
@@ -67,6 +77,7 @@ def zoo(keras):
 
     found = {
         "gated": applied(Gated),
+        "scaled": applied(Scaled),
         "listing": applied(Listing),
         "wrapper": applied(lambda: Rescaled(layers.Dense(4))),
         "tied": tied,

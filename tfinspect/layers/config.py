@@ -85,15 +85,27 @@ def _references(data: Any) -> Iterator[tuple[str, int, int]]:
             yield from _references(item)
 
 
-def class_paths(model: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:
-    """Every layer under the path that Keras 3 stores it at: its class, and a counter for that class."""
+def class_paths(outer: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:
+    """Every layer that a config shows, in Keras's order, under the path that `.weights.h5` stores it at."""
+    for step, layer in _inner_layers(outer):
+        yield prefix + step, layer
+        yield from class_paths(layer, f"{prefix}{step}/")
+
+
+def _inner_layers(outer: Layer) -> Iterator[tuple[str, Layer]]:
+    """Those in a list go by their class, and a counter for that class."""
+    config = outer.config
+    if outer.class_name == "Bidirectional":
+        yield "forward_layer", parse_layer(config["layer"])
+        yield "backward_layer", parse_layer(config.get("backward_layer") or config["layer"])
+    elif attribute := {"TimeDistributed": "layer", "RNN": "cell"}.get(outer.class_name):
+        yield attribute, parse_layer(config[attribute])
+    stacked = outer.class_name == "StackedRNNCells"
     seen: Counter[str] = Counter()
-    for layer in model.layers:
+    for layer in map(parse_layer, config["cells"]) if stacked else outer.layers:
         kind = snake_case(layer.class_name)
-        path = f"{prefix}layers/{kind}" + f"_{seen[kind]}" * bool(seen[kind])
+        yield f"{'cells' if stacked else 'layers'}/{kind}" + f"_{seen[kind]}" * bool(seen[kind]), layer
         seen[kind] += 1
-        yield path, layer
-        yield from class_paths(layer, f"{path}/")
 
 
 def settings_digest(config: dict[str, Any]) -> int:

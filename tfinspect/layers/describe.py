@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from tfinspect.core import dtypes
 from tfinspect.core.model import Listed, Model, Role, Variable
 from tfinspect.core.names import split_counter
+from tfinspect.layers.stock import STATISTICS
 from tfinspect.layers.units import CONTAINERS, Hop, Optimizer, Parts, Unit, Weight
-
-_STATISTICS = frozenset({"moving_mean", "moving_variance"})
 
 
 def describe(origin: str, parts: Parts) -> Model:
@@ -132,7 +131,7 @@ def _add_optimizer(variables: dict[str, Variable], optimizer: Optimizer, parts: 
 def _owners(slots: Sequence[Weight], optimizer: Optimizer, parts: Parts) -> dict[Weight, tuple[Weight, int]]:
     """Which weight each slot serves. Slots follow the weights' order, either all of one kind first or by weight."""
     unit_of = {weight: unit for unit in parts.units for weight in unit.weights}
-    trained = optimizer.trained or [each for each in unit_of if each.trainable and each.part not in _STATISTICS]
+    trained = optimizer.trained or [each for each in unit_of if each.trainable and each.part not in STATISTICS]
     trained = [each for each in trained if each.shape and each in unit_of]
     if not trained or not slots or len(slots) % len(trained):
         return {}

@@ -2,25 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfinspect.core.names import natural_order, split_counter
 from tfinspect.formats.hdf5 import Hdf5Store, parse_json
-from tfinspect.layers.config import Layer, class_paths, parse_layer
-from tfinspect.layers.keras_model import MALFORMED_CONFIG, Group, KerasModel
-from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight
+from tfinspect.layers.config import Layer
+from tfinspect.layers.keras_model import MALFORMED_CONFIG, Group, KerasModel, configured_layers
+from tfinspect.layers.layouts import Tree, is_layer, prefixes
+from tfinspect.layers.stock import STATISTICS, part_names
+from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight, snake_case
 
 OLD_LAYERS = "_layer_checkpoint_dependencies"
 _DATASET = re.compile(r"(?:(.*)/)?vars/([^/]+)")
-_PARTS = [
-    (r"(einsum_)?dense|(depthwise_)?conv\dd(_transpose)?|_?\w+_dense", ["kernel", "bias"], (1, 2)),
-    (r"separable_conv\dd", ["depthwise_kernel", "pointwise_kernel", "bias"], (2, 3)),
-    (r"batch_normalization", ["gamma", "beta", "moving_mean", "moving_variance"], (4,)),
-    (r"(layer|group)_normalization", ["gamma", "beta"], (2,)),
-    (r"embedding", ["embeddings"], (1,)),
-    (r"cell|\w+_cell", ["kernel", "recurrent_kernel", "bias"], (2, 3)),
-]
 
 
 def stored_groups(store: Hdf5Store) -> dict[str, dict[str, str]]:
@@ -45,37 +39,40 @@ def _path(stored: str) -> str:
 
 
 def read_grouped_model(store: Hdf5Store) -> KerasModel:
-    config = store.config
-    try:
-        configured = dict(class_paths(parse_layer(config))) if config else {}
-    except MALFORMED_CONFIG:
-        configured = {}
+    config, generation = store.config, _generation(store)
+    configured = configured_layers(config)
     names = stored_names(store)
     names |= {path: layer.name for path, layer in configured.items() if path in names}
-    position = {path: number for number, path in enumerate(configured)}
-    parts = Parts(in_order=bool(configured))
+    optimizers = []
     groups = {path: Group(name, []) for path, name in names.items()}
-    stored = stored_groups(store)
-    by_path = sorted(stored, key=natural_order)  # an object before those in it, as in a live model
-    for path in sorted(by_path, key=lambda path: [position[each] for each in _prefixes(path) if each in position]):
-        weights = [Weight(part, *store.infos[key][:2], key) for part, key in stored[path].items()]
+    for path, keys in stored_groups(store).items():
+        weights = [Weight(part, *store.infos[key][:2], key) for part, key in keys.items()]
         name = names.get(path, "")
         is_optimizer = "optimizer" in path and weights[0].shape == () and weights[0].dtype.startswith("int")
-        groups[path] = Group(name, weights, is_optimizer)
+        groups[path] = Group(name, weights, is_optimizer, is_optional=path.startswith("metrics/"))
         if is_optimizer:
-            parts.optimizers.append(
+            optimizers.append(
                 Optimizer(path, split_counter((name or _compiled_with(config, path)).lower())[0], weights)
             )
-        elif "metrics/" not in path:
+    tree = Tree(configured, groups)
+    parts = Parts(list(grouped_units(tree)), optimizers, in_order=bool(configured) and tree.is_ordered)
+    own = groups[""].weights if "" in groups else []
+    return KerasModel(store.path, generation, parts, config, tree.as_h5(generation), own, groups)
+
+
+def grouped_units(tree: Tree) -> Iterator[Unit]:
+    configured, names = tree.configured, {path: group.name for path, group in tree.groups.items()}
+    for path in ("", *tree.paths):
+        if (group := tree.groups.get(path)) and group.weights and is_layer(path, group):
             hops = _hops(path, names)
-            _name_parts(weights, [*(hops[-1][:3] if hops else ())], configured.get(path))
-            for weight in weights:
-                frozen = any(
-                    configured[each].config.get("trainable") is False for each in _prefixes(path) if each in configured
-                )
-                weight.trainable = not frozen and not weight.part.startswith("moving_")
-            parts.units.append(Unit(hops, weights))
-    return KerasModel(store.path, _generation(store), parts, config, _as_h5(parts.units), groups=groups)
+            if all(weight.part.isdecimal() for weight in group.weights):
+                _name_parts(group.weights, hops[-1] if hops else Hop(), configured.get(path))
+            frozen = any(
+                configured[each].config.get("trainable") is False for each in prefixes(path) if each in configured
+            )
+            for weight in group.weights:
+                weight.trainable = not frozen and weight.part not in STATISTICS
+            yield Unit(hops, group.weights)
 
 
 def _compiled_with(config: Any, path: str) -> str:
@@ -91,15 +88,10 @@ def _generation(store: Hdf5Store) -> int:
     return 2 if isinstance(metadata, dict) and str(metadata.get("keras_version")).startswith("2") else 3
 
 
-def _prefixes(path: str) -> list[str]:
-    steps = path.split("/")
-    return ["/".join(steps[:length]) for length in range(1, len(steps) + 1)] if path else []
-
-
 def _hops(path: str, names: Mapping[str, str]) -> tuple[Hop, ...]:
     """A group without `vars` is a list or dict, and what is in it is named by class and position."""
     hops, in_list = [], False
-    for prefix in _prefixes(path):
+    for prefix in prefixes(path):
         step = prefix.rpartition("/")[2]
         is_list = prefix not in names
         if in_list:
@@ -111,22 +103,11 @@ def _hops(path: str, names: Mapping[str, str]) -> tuple[Hop, ...]:
     return tuple(hops)
 
 
-def _name_parts(weights: list[Weight], clues: list[str], layer: Layer | None) -> None:
+def _name_parts(weights: list[Weight], hop: Hop, layer: Layer | None) -> None:
     """The file only numbers a layer's weights. Those of Keras's own layers are known from the class."""
-    attribute, name, kind = clues or ("", "", "")
-    left_out = [
-        part for part, option in (("gamma", "scale"), ("beta", "center")) if layer and layer.config.get(option) is False
-    ]
-    for clue in [kind] if kind else [split_counter(name)[0], attribute]:
-        for pattern, parts, counts in _PARTS:
-            if re.fullmatch(pattern, clue) and len(weights) + len(left_out) in counts:
-                for weight, part in zip(weights, (part for part in parts if part not in left_out), strict=False):
-                    weight.part = part
-                return
-
-
-def _as_h5(units: list[Unit]) -> list[Group]:
-    layers: dict[str, list[Weight]] = defaultdict(list)
-    for unit in (unit for unit in units if unit.hops):
-        layers[unit.hops[0].name] += unit.weights
-    return [Group(name, sorted(weights, key=lambda weight: not weight.trainable)) for name, weights in layers.items()]
+    kind = snake_case(layer.class_name) if layer else hop.kind
+    for clue in [kind] if kind else [split_counter(hop.name)[0], hop.attribute]:
+        if parts := part_names(clue, len(weights), layer.config if layer else {}):
+            for weight, part in zip(weights, parts, strict=False):
+                weight.part = part
+            return

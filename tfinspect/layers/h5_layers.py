@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from tfinspect.core.errors import DamageError
 from tfinspect.core.names import split_counter
 from tfinspect.formats.hdf5 import Hdf5Store
-from tfinspect.layers.config import Layer, class_paths, parse_layer
 from tfinspect.layers.conversions import from_cudnn, from_keras_1
-from tfinspect.layers.keras_model import MALFORMED_CONFIG, Group, KerasModel
+from tfinspect.layers.h5_groups import grouped_units
+from tfinspect.layers.keras_model import Group, KerasModel, configured_layers
+from tfinspect.layers.layouts import Tree, as_groups
 from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight
 
 OWN_WEIGHTS = "top_level_model_weights"
@@ -70,15 +71,13 @@ def read_h5_model(store: Hdf5Store, root: str) -> KerasModel:
         )
         units += found
     state = [Weight("", *store.infos[key][:2], key) for key in _keys(store, "optimizer_weights")]
+    generation, configured = 3 if version.startswith("3") else 2, configured_layers(store.config)
+    if by_path := as_groups(configured, units, generation):  # which shows each layer's class and place too
+        units = list(grouped_units(Tree(configured, by_path)))
     parts = Parts(units, [Optimizer("optimizer", "", state)] if state else [])
-    model = KerasModel(
-        store.path, 3 if version.startswith("3") else 2, parts, store.config, groups[:-1], groups[-1].weights
-    )
+    model = KerasModel(store.path, generation, parts, store.config, groups[:-1], groups[-1].weights)
     model.training_config = str(store.attrs[""].get("training_config", ""))
-    try:
-        model.groups = dict(_as_keras_3(parse_layer(model.config), units)) if model.model.wiring else {}
-    except MALFORMED_CONFIG:
-        model.groups = {}
+    model.groups = by_path and by_path | dict(_training_groups(model, state))
     return model
 
 
@@ -106,7 +105,7 @@ def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Ite
 
 def _is_fixed(hop: Hop) -> bool:
     """Whether this is a name that Keras gives an inner layer of its own."""
-    return hop.name in ("query", "key", "value", "attention_output")
+    return hop.name in ("query", "key", "value", "attention_output", "forward", "backward")
 
 
 def _in_creation_order(scopes: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -117,15 +116,9 @@ def _in_creation_order(scopes: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
     return [families[tuple(split_counter(name)[0] for name in scope)].pop(0) for scope in scopes]
 
 
-def _as_keras_3(model: Layer, units: list[Unit]) -> Iterator[tuple[str, Group]]:
-    """Where `.weights.h5` would have these weights, for the layers whose inner paths are Keras's own."""
-    paths = {layer.name: (path, layer) for path, layer in class_paths(model) if not layer.is_model}
-    yield from ((path, Group(layer.name, [])) for path, layer in [("", model), *class_paths(model)])
-    for unit in units:
-        depth = max(number for number, hop in enumerate(unit.hops) if hop.name in paths)
-        path, layer = paths[unit.hops[depth].name]
-        inner = [{"forward": "forward_layer", "backward": "backward_layer"}[hop.name] for hop in unit.hops[depth + 1 :]]
-        inner += ["layer"] * (layer.class_name == "TimeDistributed")
-        inner += ["cell"] * any(weight.part == "recurrent_kernel" for weight in unit.weights)
-        yield from (("/".join([path, *inner[:length]]), Group(layer.name, [])) for length in range(1, len(inner)))
-        yield "/".join([path, *inner]), Group(layer.name, unit.weights)
+def _training_groups(model: KerasModel, state: list[Weight]) -> Iterator[tuple[str, Group]]:
+    """What compiling adds to `.weights.h5`. The older optimizers, which count in `iter`, are not saved there."""
+    if state and (state[0].key or "").partition(":")[0].endswith("/iteration"):
+        yield "optimizer", Group("optimizer", state, is_optimizer=True)
+    if model.generation == 2 and model.training_config:
+        yield "metrics/mean", Group("loss", [Weight(part, (), "float32") for part in ("total", "count")])

@@ -5,11 +5,19 @@ from typing import Any, NamedTuple
 
 from tfinspect.core.model import Model
 from tfinspect.core.wiring import KERNEL
-from tfinspect.layers.config import config_wiring, parse_layer
+from tfinspect.layers.config import Layer, class_paths, config_wiring, parse_layer
 from tfinspect.layers.describe import describe
 from tfinspect.layers.units import Parts, Weight
 
 MALFORMED_CONFIG = (KeyError, TypeError, ValueError, AttributeError, IndexError, RecursionError)
+
+
+def configured_layers(config: Any) -> dict[str, Layer]:
+    """The layers by their paths in `.weights.h5`; none if the config cannot be followed."""
+    try:
+        return dict(class_paths(parse_layer(config))) if config else {}
+    except MALFORMED_CONFIG:
+        return {}
 
 
 class Group(NamedTuple):
@@ -18,6 +26,7 @@ class Group(NamedTuple):
     name: str
     weights: list[Weight]
     is_optimizer: bool = False
+    is_optional: bool = False  # a model has it only once it has been fitted
 
 
 @dataclass
@@ -27,11 +36,10 @@ class KerasModel:
     parts: Parts
     config: Any = None  # as JSON data
     layers: list[Group] = field(default_factory=list)
-    """As `.h5` has them: top-level layers, each with its trainable weights first."""
+    """As `.h5` has them: top-level layers, each with its trainable weights first. Empty if that is not known."""
     own_weights: list[Weight] = field(default_factory=list)
     groups: dict[str, Group] = field(default_factory=dict)
-    """As `.weights.h5` has them: every object that saves variables, by its path."""
-
+    """As `.weights.h5` has them: every object that saves variables, by its path. Likewise."""
     training_config: str = ""  # how an `.h5` file's model was compiled, as JSON
 
     def __post_init__(self) -> None:

@@ -21,6 +21,8 @@ from tfinspect.restoring.targets.objects import ObjectTarget
 
 
 class LiveKeras(KerasTarget):
+    objects_include_optimizer = True
+
     def __init__(self, model: Any, library: Any, origin: str) -> None:
         self._root = model
         keras = _Reader(library).read(model, origin)
@@ -143,6 +145,8 @@ class _Reader:
         if isinstance(thing, list | tuple | dict):
             counts: Counter[str] = Counter()
             for item in thing.values() if isinstance(thing, dict) else thing:
+                if self._generation == 2 and id(item) in self._seen:
+                    continue  # in Keras 3 it still uses up a counter
                 if hasattr(item, "save_own_variables") or (
                     isinstance(item, list | tuple | dict) and self._generation == 3
                 ):

@@ -18,7 +18,7 @@ Layout = tuple[tuple[str, int], ...]
 def with_ports_of(model: Model, saved: Model) -> Model:
     if not (model.listed and saved.listed):
         return saved
-    parts = _numbered_parts(model, saved)
+    parts = _numbered_parts(model, saved) | _parts_to_number(model, saved)
     saved = replace(
         saved,
         listed=tuple(layer._replace(weights=tuple(_renamed(layer.weights, parts))) for layer in saved.listed),
@@ -58,6 +58,28 @@ def _numbered_parts(model: Model, saved: Model) -> dict[str, str]:
         if numbered := [name for port, name in layer.weights if port.isdecimal()]:
             parts.update(zip(numbered, words_for(layer.kind or layer.role, _ranked(saved, layer)), strict=False))
     return parts
+
+
+def _parts_to_number(model: Model, saved: Model) -> dict[str, str]:
+    """For saved weights that have names, the model's numbers where it has no more than those."""
+    layouts = {_ranked(model, layer) for layer in model.listed}
+    numbered = {(label, _ranked(model, layer)) for layer in model.listed for label in (layer.kind, layer.name) if label}
+    parts: dict[str, str] = {}
+    for layer in saved.listed:
+        layout = _ranked(saved, layer)
+        as_numbers = tuple((str(number), rank) for number, (_, rank) in enumerate(layout))
+        labels = (layer.kind, layer.name, split_counter(layer.name)[0])
+        is_same = layout not in layouts or any((label, as_numbers) in numbered for label in labels)
+        if as_numbers in layouts and is_same and _shows_order(saved, layer):
+            parts.update((name, str(number)) for number, (_, name) in enumerate(layer.weights))
+    return parts
+
+
+def _shows_order(saved: Model, layer: Listed) -> bool:
+    """Keras numbers trainable weights first. An object checkpoint does not say which those are, so shapes must."""
+    variables = [saved.variables[name] for _, name in layer.weights if name in saved.variables]
+    by_attribute = any("/.ATTRIBUTES/" in (each.key or "") for each in variables)
+    return not by_attribute or len({each.shape for each in variables}) == len(variables)
 
 
 def _ranked(side: Model, layer: Listed) -> Layout:

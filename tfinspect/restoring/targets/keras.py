@@ -1,6 +1,6 @@
 """A Keras model, whose stock loader is `load_weights`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sized
 from typing import TYPE_CHECKING
 
 from tfinspect.core.errors import InputError, UsageError
@@ -12,7 +12,8 @@ from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.formats.object_graph import Node, ObjectGraph
 from tfinspect.layers.h5_layers import OWN_WEIGHTS, weights_root
-from tfinspect.layers.keras_model import Group, KerasModel
+from tfinspect.layers.keras_model import Group, KerasModel, configured_layers
+from tfinspect.layers.layouts import Tree
 from tfinspect.layers.units import Weight
 from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.saved import Saved
@@ -36,6 +37,7 @@ class KerasTarget(Target):
     casts = takes_loader_options = True
     names_matter = False
     archive: KerasArchive | None = None
+    objects_include_optimizer = False
 
     def __init__(self, keras: KerasModel, current: Callable[[str], Array], built: bool = True) -> None:
         """`current` gives a variable's present value."""
@@ -44,24 +46,23 @@ class KerasTarget(Target):
     def as_objects(self) -> ObjectTarget:
         """The tree that Keras 2 makes of this model for TensorFlow's format."""
         nodes, names = [Node()], {}
-        layers = {layer.name: number for number, layer in enumerate(each for each in self.keras.layers if each.weights)}
-        for unit in self.keras.parts.units:
-            if len(unit.hops) != 1:
-                raise self._needs_live_model("a TensorFlow checkpoint")
-            cell = any(weight.part == "recurrent_kernel" for weight in unit.weights)
-            for edge in [f"layer_with_weights-{layers[unit.hops[0].name]}", *["cell"] * cell]:
-                nodes[-1 if edge == "cell" else 0].children[edge] = len(nodes)
-                nodes.append(Node())
-            owner = nodes[-1]
-            for weight in unit.weights:
-                owner.children[weight.part], names[len(nodes)] = len(nodes), weight.name
-                nodes.append(Node(dtype=weight.dtype, shape=weight.shape, full_name=weight.name))
+        routes = Tree(configured_layers(self.keras.config), self.keras.groups).as_edges()
+        self._require_layout(routes, "a TensorFlow checkpoint")
+        for (*route, last), weight in routes:
+            owner = nodes[0]
+            for edge in route:
+                if owner.children.setdefault(edge, len(nodes)) == len(nodes):
+                    nodes.append(Node())
+                owner = nodes[owner.children[edge]]
+            owner.children[last], names[len(nodes)] = len(nodes), weight.name
+            nodes.append(Node(dtype=weight.dtype, shape=weight.shape, full_name=weight.name))
         return ObjectTarget(self.model, ObjectGraph(nodes), names, self._current)
 
-    def _needs_live_model(self, what: str) -> InputError:
-        return InputError(
-            f"{self.model.origin} does not show how its inner layers are laid out in {what}. Use file.py:function."
-        )
+    def _require_layout(self, layout: Sized, what: str) -> None:
+        if not layout and any(unit.hops for unit in self.keras.parts.units):
+            raise InputError(
+                f"{self.model.origin} does not show how its inner layers are laid out in {what}. Use file.py:function."
+            )
 
     def predict(self, saved: Saved) -> Prediction:
         prediction = self._predict_by_name_of_file(saved)
@@ -83,11 +84,11 @@ class KerasTarget(Target):
         if store.path.endswith(_GROUPED if keras.generation == 3 else _GROUPED[:2]) and (
             store.archive or not store.path.endswith(".keras")
         ):
-            if not keras.groups and keras.parts.units:
-                raise self._needs_live_model("a .weights.h5 file")
+            self._require_layout(keras.groups, "a .weights.h5 file")
             return keras_loaders.load_groups(keras, store, options)
         if store.archive or (keras.generation == 3 and not store.path.endswith(_H5)):
             return _failing("ValueError", "it picks the format by the file's name, and does not take this one")
+        self._require_layout(keras.layers, "an .h5 file")
         return keras_loaders.load_h5(keras, saved, store, root or "", options)
 
     def _predict_checkpoint(self, saved: Saved) -> Prediction:
@@ -185,15 +186,30 @@ class KerasTarget(Target):
                 raise UsageError(
                     f"{out}: Keras 3 picks the format by the name. End it with .weights.h5, .keras or .h5."
                 )
-            return self.as_objects().write(repair, out, overwrite)
-        if out.endswith(_GROUPED) and not self.keras.groups:
-            raise self._needs_live_model("a .weights.h5 file")
+            return self._write_checkpoint(repair, out, overwrite)
+        grouped = out.endswith(_GROUPED)
         members = self.archive_members() if out.endswith(".keras") else None
+        unknown_metrics = self.keras.generation == 2 and bool(self.keras.training_config)
         if out.endswith(".keras") and members is None:
-            raise UsageError(f"{out}: a .keras file cannot be made of {self.model.origin}. Write a .weights.h5 file.")
+            ending = self.default_output().removeprefix("repaired")
+            raise UsageError(f"{out}: a .keras file cannot be made of {self.model.origin}. Write a {ending} file.")
+        if grouped and unknown_metrics:
+            raise UsageError(
+                f"{out}: Keras 2 expects a compiled model's metrics in this format, and {self.model.origin} does not "
+                "hold them. Write a .h5 file, or use file.py:function."
+            )
+        groups = list(self.keras.groups.values()) if grouped else self.keras.layers
+        self._require_layout(groups, "a .weights.h5 file" if grouped else "an .h5 file")
         with writing_hdf5(out, repair.inputs, overwrite, members) as writer:
-            (self._write_groups if out.endswith(_GROUPED) else self._write_layers)(writer, value)
+            (self._write_groups if grouped else self._write_layers)(writer, value)
+        _leave_out_optimizer(repair, {weight.name for group in groups for weight in group.weights})
         return out, [out]
+
+    def _write_checkpoint(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+        written = self.as_objects().write(repair, out, overwrite)
+        if not self.objects_include_optimizer:
+            _leave_out_optimizer(repair, written=())
+        return written
 
     def unnamed_value(self, weight: Weight) -> Array:
         """The value of a variable that is saved with the model and is no part of it, such as a metric's."""
@@ -225,6 +241,14 @@ class KerasTarget(Target):
             writer.group(layer.name, weight_names=names)
             for name, weight in zip(names, layer.weights, strict=True):
                 writer.add(f"{layer.name}/{name}", value(weight))
+
+
+def _leave_out_optimizer(repair: "Repair", written: Collection[str]) -> None:
+    """Count the optimizer state that the output has no place for as starting afresh."""
+    state = [each for each in repair.variables if each.role.is_optimizer_state and each.name not in written]
+    if lost := [each for each in state if each.name in repair.sources]:
+        repair.fresh += lost
+        repair.notes.append("This output holds no optimizer state, so the optimizer starts afresh.")
 
 
 def _failing(error: str, text: str) -> Prediction:

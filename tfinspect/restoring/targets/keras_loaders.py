@@ -85,15 +85,10 @@ def load_groups(model: KerasModel, store: Hdf5Store, options: LoaderOptions) -> 
         outer, _, last = path.rpartition("/")
         if path not in present and model.generation == 3 and f"{outer}/_{last}" in present:
             path = f"{outer}/_{last}"  # an object that fails at one of its attributes is tried at the next
-        if model.generation == 2 and path not in present and not options.skip_mismatch:
-            prediction.failures.append(Failure("KeyError", f"the file has nothing at {path}"))
-            continue
         values = [_Stored(key, store.infos[key].shape) for key in groups.get(path, {}).values()]
         if len(values) != len(group.weights):
             if not (
-                options.skip_mismatch
-                or (group.is_optimizer and model.generation == 3)
-                or _is_absent_container(path, store)
+                options.skip_mismatch or group.is_optimizer or group.is_optional or _is_absent_container(path, store)
             ):
                 _fail(
                     prediction,
