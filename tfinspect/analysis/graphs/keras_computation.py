@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tfinspect.analysis.graphs.computation import LONGEST_TEXT, OUTPUT, Computation, Op, fingerprint, input_port
+from tfinspect.analysis.graphs.keras_spellings import respell
 from tfinspect.core.errors import InputError
 from tfinspect.core.words import some
 from tfinspect.layers.config import MAX_CALLS, Layer, parse_layer
@@ -119,7 +120,8 @@ class _Reader:
                 for call in calls:
                     self._computation.ops[call].inputs.append(("weights", weights))
         unseen = [f"The code of {some(list(self._custom))} is not in the file."] * bool(self._custom)
-        return Computation(_without_copies(self._computation.ops), unseen)
+        respell(ops := _without_copies(self._computation.ops))
+        return Computation(ops, unseen)
 
     def _add(self, op: Op) -> int:
         if len(self._computation.ops) > 4 * MAX_CALLS:
