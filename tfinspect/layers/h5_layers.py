@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from tfinspect.core.errors import DamageError
@@ -12,7 +12,7 @@ from tfinspect.layers.conversions import from_cudnn, from_keras_1
 from tfinspect.layers.h5_groups import grouped_units
 from tfinspect.layers.keras_model import Group, KerasModel, configured_layers
 from tfinspect.layers.layouts import Tree, as_groups
-from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight
+from tfinspect.layers.units import CELL, Hop, Optimizer, Parts, Unit, Weight
 
 OWN_WEIGHTS = "top_level_model_weights"
 _KERAS_1_PARTS = {
@@ -95,11 +95,14 @@ def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Ite
             leaf, *store.infos[key][:2], key, not leaf.startswith("moving_"), layout="Theano's flipped" * theano
         )
         by_scope[tuple(scopes) if top else ()].append(weight)
+    cells = Counter(scopes_[:-1] for scopes_ in by_scope if scopes_ and CELL.fullmatch(scopes_[-1]))
     for index, scopes_ in enumerate(_in_creation_order(list(by_scope))):
         weights = from_cudnn(from_keras_1(by_scope[scopes_]))
         if top and split_counter(top[0].name)[0] == "embedding" and not scopes_:
             weights[0].part = "embeddings"
         inner = [Hop(name=scope, place=index) for scope in scopes_]
+        if cells[scopes_[:-1]] > 1 and len(scopes_) == 1:
+            inner.insert(0, Hop("cells"))
         yield Unit((*top, *(hop._replace(attribute=hop.name) if _is_fixed(hop) else hop for hop in inner)), weights)
 
 

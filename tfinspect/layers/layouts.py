@@ -127,12 +127,12 @@ def as_groups(configured: Mapping[str, Layer], units: Sequence[Unit], generation
     for path, layer in configured.items():
         named[layer.name].append(path)
     for unit in units:
-        path = _home(unit, configured, named)
-        if path is None or groups.setdefault(path, Group("", [])).weights:
+        home = _home(unit, configured, named)
+        if home is None or groups.setdefault(home, Group("", [])).weights:
             return {}
-        if generation == 2 and path in configured and _may_hide_layers(configured[path], unit):
+        if generation == 2 and home in configured and _may_hide_layers(configured[home], unit):
             return {}
-        groups[path].weights.extend(unit.weights)
+        groups[home].weights.extend(unit.weights)
     return groups and {"": Group("", [])} | groups
 
 

@@ -9,7 +9,7 @@ from tfinspect.core.names import is_default, split_counter
 from tfinspect.core.tensors import Shape
 
 CONTAINERS = frozenset({"sequential", "functional", "model"})
-_CELL = re.compile(r"(\w+_)?(lstm|gru|rnn)_cell(_\d+)?")
+CELL = re.compile(r"(\w+_)?(lstm|gru|rnn)_cell(_\d+)?")
 _ATTENTION_PARTS = {
     "query_dense": "query",
     "key_dense": "key",
@@ -57,7 +57,7 @@ class Unit:
     def __post_init__(self) -> None:
         # The two Keras generations name and nest a layer's inner workings differently.
         stacked = any(hop.attribute == "cells" or hop.name.startswith("stacked_rnn_cells") for hop in self.hops)
-        cells = [hop for hop in self.hops if hop.attribute == "cell" or (_CELL.fullmatch(hop.name) and not stacked)]
+        cells = [hop for hop in self.hops if hop.attribute == "cell" or (CELL.fullmatch(hop.name) and not stacked)]
         hops = [hop for hop in self.hops if hop not in cells] or self.hops
         self.hops = tuple(_plain(hop) for hop in hops if hop.attribute != "layer" or hop is hops[0])
         parts = {weight.part for weight in self.weights}

@@ -1,6 +1,6 @@
 """Call the weights inside a saved layer what the model calls them. Each format knows them by other words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -18,6 +18,7 @@ Layout = tuple[tuple[str, int], ...]
 def with_ports_of(model: Model, saved: Model) -> Model:
     if not (model.listed and saved.listed):
         return saved
+    saved = replace(saved, listed=_with_classes(model.listed, saved.listed))
     parts = _numbered_parts(model, saved) | _parts_to_number(model, saved)
     saved = replace(
         saved,
@@ -28,6 +29,19 @@ def with_ports_of(model: Model, saved: Model) -> Model:
     if model.wiring is None or saved.wiring is None:
         return saved
     return replace(saved, wiring=_with_inner_layers_of(model, model.wiring, saved, saved.wiring))
+
+
+def _with_classes(mine: tuple[Listed, ...], theirs: tuple[Listed, ...]) -> tuple[Listed, ...]:
+    """A nested model lists its frozen layers last, so classes must be told apart by name if the file has none."""
+    kinds = {layer.name: layer.kind for layer in mine}
+    classed = tuple(
+        each if each.kind or each.role else each._replace(kind=kinds.get(each.name, split_counter(each.name)[0]))
+        for each in theirs
+    )
+    same = Counter(each.kind for each in mine if not each.role) == Counter(
+        each.kind for each in classed if not each.role
+    )
+    return classed if same and any(each.nesting for each in theirs) else theirs
 
 
 def _renamed(weights: Weights, parts: Mapping[str, str]) -> list[tuple[str, str]]:
