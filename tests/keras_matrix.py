@@ -51,6 +51,11 @@ def save_all(model, library, name):
             yield f"{name}.{ending}"
 
 
+def values_of(model):
+    """In an order that both generations share."""
+    return [each.numpy() for each in model.trainable_weights + model.non_trainable_weights]
+
+
 def slots_of(model):
     return [each for each in model.optimizer.variables if len(each.shape)] if getattr(model, "optimizer", None) else []
 
@@ -61,14 +66,14 @@ def real_outcome(model, path, expected):
         each.assign(np.full(each.shape, 7, np.float32))
     if stock_load(model, path):
         return "fails"
-    return "right" if all(map(np.array_equal, model.get_weights(), expected)) else "wrong"
+    return "right" if all(map(np.array_equal, values_of(model), expected)) else "wrong"
 
 
 def outcomes(library, kind, state, saver=None):
     """Yields each pairing with `ok`, `refused` or what is amiss. `saver` is the generation that saves."""
     saver = saver or library
     saved = randomized(built(saver, kind, state))
-    expected, slots = saved.get_weights(), [each.numpy() for each in slots_of(saved)]
+    expected, slots = values_of(saved), [each.numpy() for each in slots_of(saved)]
     checkpoints = list(save_all(saved, saver, "saved"))
     if saver is tf_keras and "saved.h5" in checkpoints:
         saved.save_weights("bare.h5")
@@ -102,6 +107,8 @@ def outcomes(library, kind, state, saver=None):
 
 if __name__ == "__main__":
     for saver, library, state in itertools.product((keras, tf_keras), (keras, tf_keras), STATES):
+        if (saver, library, state) == (keras, tf_keras, "compiled"):
+            continue  # a fitted model asks for metrics, which the one that load_model makes of the file does not
         for kind in (each for each in zoo(library) if each in zoo(saver) and each in (sys.argv[1:] or [each])):
             for pairing, outcome in outcomes(library, kind, state, saver):
                 print(f"{saver.__name__}>{library.__name__}", state, kind, pairing, outcome, sep="\t", flush=True)

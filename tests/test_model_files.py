@@ -8,10 +8,10 @@ import pytest
 import tf_keras
 
 import tfinspect
-from tests.keras_matrix import built, outcomes, real_outcome, save_all
+from tests.keras_matrix import built, outcomes, real_outcome, save_all, values_of
 from tests.keras_nets import agrees, randomized, stack, stock_load
 from tests.layer_zoo import model_with
-from tfinspect.core.errors import InputError, UsageError
+from tfinspect.core.errors import InputError, RefusedError, UsageError
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -63,10 +63,17 @@ def test_a_layer_that_two_nested_models_share(library):
 
     list(save_all(saved := build(), library, "m"))
     assert agrees("m.weights.h5", build()).verdict == "right"
-    assert real_outcome(build(), tfinspect.fix("m.keras", "m.keras", "o.keras").path, saved.get_weights()) == "right"
+    assert real_outcome(build(), tfinspect.fix("m.keras", "m.keras", "o.keras").path, values_of(saved)) == "right"
     for model, out in (("m.keras", "o.h5"), ("m.h5", "o.weights.h5")):
         with pytest.raises(InputError, match=r"Use file\.py:function"):
             tfinspect.fix(model, model, out)
+
+
+def test_a_wrappers_numbered_weights_are_not_taken_for_new():
+    built(tf_keras, "wrapper", "plain").save_weights("ckpt")
+    built(keras, "wrapper", "plain").save("m.keras")
+    with pytest.raises(RefusedError, match="which saved weights are rescaled/0 and rescaled/1"):
+        tfinspect.fix("ckpt", "m.keras", "o.keras")
 
 
 def test_slots_stay_with_their_direction():

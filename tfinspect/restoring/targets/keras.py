@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sized
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import InputError, UsageError
+from tfinspect.core.errors import InputError, RefusedError, UsageError
 from tfinspect.core.model import Role
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.tensors import Array
@@ -181,6 +181,7 @@ class KerasTarget(Target):
                 return repair.value(repair.model.variables[weight.name])
             return self._current(weight.name) if weight.name else self.unnamed_value(weight)
 
+        self._require_whole_layers(repair)
         if not out.endswith((*_H5, ".keras")):
             if self.keras.generation == 3:
                 raise UsageError(
@@ -204,6 +205,18 @@ class KerasTarget(Target):
             (self._write_groups if grouped else self._write_layers)(writer, value)
         _leave_out_optimizer(repair, {weight.name for group in groups for weight in group.weights})
         return out, [out]
+
+    def _require_whole_layers(self, repair: "Repair") -> None:
+        """A numbered weight that seems new in a matched layer may be saved under a name, or be an inner layer's."""
+        matching = repair.diagnosis.matching
+        settled = {*matching.pairs, *matching.reshaped, *matching.declared_new}
+        for layer in self.model.listed:
+            unsettled = [name for part, name in layer.weights if part.isdecimal() and name not in settled]
+            if unsettled and any(name in matching.pairs for _, name in layer.weights):
+                raise RefusedError(
+                    f"{self.model.origin} does not show which saved weights are {some(unsettled)}. "
+                    "Use file.py:function, place them with --map, or declare them with --new."
+                )
 
     def _write_checkpoint(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
         written = self.as_objects().write(repair, out, overwrite)
