@@ -76,6 +76,12 @@ def test_a_wrappers_numbered_weights_are_not_taken_for_new():
         tfinspect.fix("ckpt", "m.keras", "o.keras")
 
 
+def test_inner_layers_of_a_checkpoint_keep_their_order_of_creation():
+    (saved := randomized(built(tf_keras, "gated", "plain"))).save_weights("ckpt")
+    (model := built(keras, "gated", "plain")).save("m.h5")
+    assert real_outcome(model, tfinspect.fix("ckpt", "m.h5", "o.h5").path, values_of(saved)) == "right"
+
+
 def test_slots_stay_with_their_direction():
     saved, model = (built(keras, "bidirectional", "compiled") for _ in range(2))
     saved.save("m.keras")

@@ -106,7 +106,7 @@ class Objects:
         # Inner layers that are built by hand add no scope, so that several have the names of the layer around them.
         spelled = Counter((route[:-1], self.graph.nodes[numbers[0]].full_name) for route, numbers in grouped.items())
         units = []
-        for route, numbers in sorted(grouped.items(), key=lambda item: [natural_order(edge) for edge, _ in item[0]]):
+        for route, numbers in sorted(grouped.items(), key=lambda item: _listing_order(item[0])):
             hops = [_hop(edge) for edge, _ in route if edge not in _KERAS_PLUMBING]
             full_name = self.graph.nodes[numbers[0]].full_name
             weights = [self.weights[number] for number in numbers]
@@ -163,6 +163,15 @@ class Objects:
             if not weight.name and number in paths:
                 role = Role.OPTIMIZER if number in held else Role.METADATA
                 add_variable(variables, weight, ["/".join(paths[number])], role, slot=f"optimizer/{held.get(number)}")
+
+
+def _listing_order(route: Sequence[tuple[str, int]]) -> list[tuple[int, list[str | int]]]:
+    """Inside a Keras layer, attributes keep the order of their nodes, which is that of `.h5`. Others go by name."""
+    order, inside = [], False
+    for edge, node in route:
+        order.append((node if inside and not _POSITION.fullmatch(edge) else 0, natural_order(edge)))
+        inside |= edge.startswith("layer_with_weights-")
+    return order
 
 
 def _hop(edge: str) -> Hop:
