@@ -76,9 +76,10 @@ def test_a_wrappers_numbered_weights_are_not_taken_for_new():
         tfinspect.fix("ckpt", "m.keras", "o.keras")
 
 
-def test_inner_layers_of_a_checkpoint_keep_their_order_of_creation():
-    (saved := randomized(built(tf_keras, "gated", "plain"))).save_weights("ckpt")
-    (model := built(keras, "gated", "plain")).save("m.h5")
+@pytest.mark.parametrize("state", ["plain", "frozen"])
+def test_inner_layers_of_a_checkpoint_keep_their_order_of_creation(state):
+    (saved := randomized(built(tf_keras, "gated", state))).save_weights("ckpt")
+    (model := built(keras, "gated", state)).save("m.h5")
     assert real_outcome(model, tfinspect.fix("ckpt", "m.h5", "o.h5").path, values_of(saved)) == "right"
 
 

@@ -3,11 +3,12 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tfinspect.core.errors import DamageError
 from tfinspect.core.names import split_counter
 from tfinspect.formats.hdf5 import Hdf5Store
+from tfinspect.layers.config import Layer
 from tfinspect.layers.conversions import from_cudnn, from_keras_1
 from tfinspect.layers.h5_groups import grouped_units
 from tfinspect.layers.keras_model import Group, KerasModel, configured_layers
@@ -74,6 +75,8 @@ def read_h5_model(store: Hdf5Store, root: str) -> KerasModel:
     generation, configured = 3 if version.startswith("3") else 2, configured_layers(store.config)
     if by_path := as_groups(configured, units, generation):  # which shows each layer's class and place too
         units = list(grouped_units(Tree(configured, by_path)))
+    else:
+        units = _in_configured_order(units, configured)
     parts = Parts(units, [Optimizer("optimizer", "", state)] if state else [])
     model = KerasModel(store.path, generation, parts, store.config, groups[:-1], groups[-1].weights)
     model.training_config = str(store.attrs[""].get("training_config", ""))
@@ -117,6 +120,20 @@ def _in_creation_order(scopes: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
     for scope in sorted(scopes, key=lambda scope: [split_counter(name) for name in scope]):
         families[tuple(split_counter(name)[0] for name in scope)].append(scope)
     return [families[tuple(split_counter(name)[0] for name in scope)].pop(0) for scope in scopes]
+
+
+def _in_configured_order(units: list[Unit], configured: Mapping[str, Layer]) -> list[Unit]:
+    """A nested model's frozen layers are listed last, and its config has them in their places."""
+    places = {
+        (configured["/".join(path.split("/")[:2])].name, layer.name): number
+        for number, (path, layer) in enumerate(configured.items())
+        if path.startswith("layers/")
+    }
+
+    def place(unit: Unit) -> int:
+        return max((places.get((unit.hops[0].name, hop.name), -1) for hop in unit.hops), default=len(configured))
+
+    return units if -1 in map(place, units) else sorted(units, key=place)
 
 
 def _training_groups(model: KerasModel, state: list[Weight]) -> Iterator[tuple[str, Group]]:
