@@ -1,6 +1,6 @@
 """Call the weights inside a saved layer what the model calls them. Each format knows them by other words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,8 @@ Layout = tuple[tuple[str, int], ...]
 def with_ports_of(model: Model, saved: Model) -> Model:
     if not (model.listed and saved.listed):
         return saved
-    parts = _numbered_parts(model, saved)
+    saved = replace(saved, listed=_with_classes(model.listed, saved.listed))
+    parts = _numbered_parts(model, saved) | _parts_to_number(model, saved)
     saved = replace(
         saved,
         listed=tuple(layer._replace(weights=tuple(_renamed(layer.weights, parts))) for layer in saved.listed),
@@ -28,6 +29,19 @@ def with_ports_of(model: Model, saved: Model) -> Model:
     if model.wiring is None or saved.wiring is None:
         return saved
     return replace(saved, wiring=_with_inner_layers_of(model, model.wiring, saved, saved.wiring))
+
+
+def _with_classes(mine: tuple[Listed, ...], theirs: tuple[Listed, ...]) -> tuple[Listed, ...]:
+    """A nested model lists its frozen layers last, so classes must be told apart by name if the file has none."""
+    kinds = {layer.name: layer.kind for layer in mine}
+    classed = tuple(
+        each if each.kind or each.role else each._replace(kind=kinds.get(each.name, split_counter(each.name)[0]))
+        for each in theirs
+    )
+    same = Counter(each.kind for each in mine if not each.role) == Counter(
+        each.kind for each in classed if not each.role
+    )
+    return classed if same and any(each.nesting for each in theirs) else theirs
 
 
 def _renamed(weights: Weights, parts: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -58,6 +72,28 @@ def _numbered_parts(model: Model, saved: Model) -> dict[str, str]:
         if numbered := [name for port, name in layer.weights if port.isdecimal()]:
             parts.update(zip(numbered, words_for(layer.kind or layer.role, _ranked(saved, layer)), strict=False))
     return parts
+
+
+def _parts_to_number(model: Model, saved: Model) -> dict[str, str]:
+    """For saved weights that have names, the model's numbers where it has no more than those."""
+    layouts = {_ranked(model, layer) for layer in model.listed}
+    numbered = {(label, _ranked(model, layer)) for layer in model.listed for label in (layer.kind, layer.name) if label}
+    parts: dict[str, str] = {}
+    for layer in saved.listed:
+        layout = _ranked(saved, layer)
+        as_numbers = tuple((str(number), rank) for number, (_, rank) in enumerate(layout))
+        labels = (layer.kind, layer.name, split_counter(layer.name)[0])
+        is_same = layout not in layouts or any((label, as_numbers) in numbered for label in labels)
+        if as_numbers in layouts and is_same and _shows_order(saved, layer):
+            parts.update((name, str(number)) for number, (_, name) in enumerate(layer.weights))
+    return parts
+
+
+def _shows_order(saved: Model, layer: Listed) -> bool:
+    """Keras numbers trainable weights first. An object checkpoint does not say which those are, so shapes must."""
+    variables = [saved.variables[name] for _, name in layer.weights if name in saved.variables]
+    by_attribute = any("/.ATTRIBUTES/" in (each.key or "") for each in variables)
+    return not by_attribute or len({each.shape for each in variables}) == len(variables)
 
 
 def _ranked(side: Model, layer: Listed) -> Layout:
