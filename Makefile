@@ -25,6 +25,6 @@ lint: .venv/installed
 	$(BIN)/mypy --platform win32
 
 bench: .venv/installed
-	$(BIN)/python -m benchmarks.matching
-	$(BIN)/python -m benchmarks.matching --keras
+	$(BIN)/python -m benchmarks.matching --first 8000 --count 720
+	$(BIN)/python -m benchmarks.matching --keras --first 8000 --count 756
 	$(BIN)/python -m benchmarks.speed
