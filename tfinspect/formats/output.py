@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -62,8 +61,9 @@ def staging(folder: str, stale: Sequence[str] = ()) -> Iterator[str]:
     folder = folder or "."
     try:
         os.makedirs(folder, exist_ok=True)
-        stage = tempfile.mkdtemp(prefix=UNFINISHED, dir=folder)
+        stage = os.path.join(folder, UNFINISHED + os.urandom(8).hex())  # named first: Ctrl-C may come as it is made
         try:
+            os.mkdir(stage)
             yield stage
             _publish(stage, folder, stale)
         finally:

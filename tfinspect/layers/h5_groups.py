@@ -78,7 +78,8 @@ def grouped_units(tree: Tree) -> Iterator[Unit]:
 def _compiled_with(config: Any, path: str) -> str:
     """The name of the model's own optimizer, which older weights files lack."""
     try:
-        return str(config["compile_config"][path]["config"]["name"])
+        optimizer = config["compile_config"][path]
+        return optimizer if isinstance(optimizer, str) else str(optimizer["config"]["name"])
     except MALFORMED_CONFIG:
         return ""
 
