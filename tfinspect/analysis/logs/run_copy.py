@@ -52,7 +52,7 @@ class _Survey:
     def __init__(self, paths: Sequence[str]) -> None:
         self.files: list[_File] = []
         self.writers: list[int] = []
-        self.metadata: dict[str, tuple[int, bytes]] = {}  # each tag's first, and its place
+        self.metadata: dict[str, tuple[int, bytes]] = {}  # the place and the bytes of each tag's first
         self._pieces: dict[str, list[Sequence[Array]]] = defaultdict(list)  # place, step, time and the event's place
         self._base = 0
         for path in sorted(paths, key=_first_time):

@@ -6,8 +6,8 @@ from tfinspect.core.errors import UsageError
 from tfinspect.restoring.targets.base import Target
 
 
-def live_target(model: object, origin: str = "") -> Target:
-    if (target := recognised(model, origin)) is None:
+def live_target(model: object) -> Target:
+    if (target := recognised(model, "")) is None:
         kinds = "a path, file.py:function, a tf.Graph, a Session, a tf.train.Checkpoint, a tf.Module or a Keras model"
         raise UsageError(f"A value of type {type(model).__name__} is not a model. Pass {kinds}.")
     return target

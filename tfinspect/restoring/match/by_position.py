@@ -55,7 +55,7 @@ def doubt_unseen_swaps(matching: Matching) -> None:
         ]
         for name in placed:
             if len({_class_of(layer), _class_of(saved_layer[matching.pairs[name]])} - {""}) > 1:
-                matching.doubt([name], (matching.pairs[name],))
+                matching.reopen(name)
     alike: dict[Hashable, list[Listed]] = defaultdict(list)
     saved_roles = {layer.role for layer in matching.saved.listed}
     for layer in matching.model.listed:

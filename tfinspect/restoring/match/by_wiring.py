@@ -26,10 +26,7 @@ Candidates = Mapping[str, Sequence[str]]
 
 def match_by_wiring(matching: Matching, wiring: Wiring, saved_wiring: Wiring, whole: bool) -> bool:
     """Returns False if the wirings differ and are too large to align. They are not `whole` if only chains of layers."""
-    mine, theirs = Side(matching.model, wiring), Side(matching.saved, saved_wiring)
-    if unswept := without_sweep(mine, theirs):
-        mine = Side(matching.model, unswept)
-    return _WiringMatcher(matching, mine, theirs, whole).run()
+    return _WiringMatcher(matching, Side(matching.model, wiring), Side(matching.saved, saved_wiring), whole).run()
 
 
 class _WiringMatcher:
@@ -42,6 +39,8 @@ class _WiringMatcher:
     def run(self) -> bool:
         if not self._has_work():
             return True
+        if unswept := without_sweep(self._mine, self._theirs):
+            self._mine = Side(self._matching.model, unswept)
         mark_landmarks(self._mine, self._theirs)
         self._maybe_new = self._left_over = self._pair_branches_by_traits()
         if (places := self._isomorphic_groups()) is not None:
@@ -278,12 +277,12 @@ class _WiringMatcher:
     def _doubt_detached_biases(self) -> None:
         """A bias is no surer than its kernel or scale, even where it is a step of its own, as in a written-out norm."""
         matching, wiring = self._matching, self._mine.wiring
-        for name, theirs in list(matching.pairs.items()):
+        for name in list(matching.pairs):
             placed = matching.evidence[name] == Evidence.WIRING and name in wiring.uses
             if placed and wiring.first_step(name).weights == [(BIAS, name)]:
                 kernels = [each for each in wiring.feeders(name) if len(wiring.first_step(each).weights) == 1]
                 if kernels and matching.evidence.keys().isdisjoint(kernels):
-                    matching.doubt([name], (theirs,))
+                    matching.reopen(name)
 
     def _unlikeness(self, mine: str, theirs: str) -> bool:
         return self._mine.wiring.first_step(mine).activation != self._theirs.wiring.first_step(theirs).activation

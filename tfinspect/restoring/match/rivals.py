@@ -79,6 +79,9 @@ class _Rivals:
         spoken_for = set(self._matching.pairs.values())
         return [each for each in self._theirs.kernels if each.name not in spoken_for and not each.idle]
 
+    def _is_new(self, kernel: Variable) -> bool:
+        return self._matching.is_open(kernel.name) and kernel.name not in self._matching.doubts
+
     def _looks_like(self, mine: Variable, theirs: Variable) -> bool:
         activations = {self._mine.activation(mine.name), self._theirs.activation(theirs.name)} - {None}
         return can_hold(mine, theirs) and len(activations) < 2
@@ -87,13 +90,11 @@ class _Rivals:
         """A kernel that was paired with one of another shape may instead be one that it fits, and so may its mates."""
         matching = self._matching
         mine = {name for name in matching.reshaped if matching.evidence[name] != Evidence.USER}
+        if not mine:
+            return
         theirs = {matching.reshaped[name] for name in mine}
-        unfilled = [
-            each
-            for each in self._mine.kernels
-            if each.name in mine or (matching.is_open(each.name) and each.name not in matching.doubts)
-        ]
-        for wanting, offered in buckets(unfilled, self._unused(), _shape) if mine else ():
+        unfilled = [each for each in self._mine.kernels if each.name in mine or self._is_new(each)]
+        for wanting, offered in buckets(unfilled, self._unused(), _shape):
             for each in wanting:
                 involved = (other for other in offered[:_MOST_RIVALS] if each.name in mine or other.name in theirs)
                 if fitting := [other for other in involved if self._looks_like(each, other)]:
@@ -103,10 +104,10 @@ class _Rivals:
         """One cell aligns with an encoder as well as with its decoder. If the other is left over, it may be either."""
         matching = self._matching
         unused = {each.name for each in self._unused()}
-        new = {each.name for each in self._mine.kernels if matching.is_open(each.name) and not each.idle}
-        new -= matching.doubts.keys()
-        placed = (each.name for each in self._mine.kernels if matching.evidence.get(each.name) == Evidence.WIRING)
-        for name in [name for name in placed if name in matching.pairs] if unused or new else ():
+        new = {each.name for each in self._mine.kernels if self._is_new(each) and not each.idle}
+        if not (unused or new):
+            return
+        for name in [each.name for each in self._mine.kernels if matching.evidence.get(each.name) == Evidence.WIRING]:
             if source := matching.pairs.get(name):
                 for rival in sorted(self._theirs.cells_in_a_row_with(source) & unused):
                     self._offer(name, rival, new, unused)
@@ -129,14 +130,12 @@ class _Rivals:
         matching = self._matching
         offered = [mate for rival in rivals for mate in self._theirs.mates(rival.name)]
         for each in self._mine.mates(kernel.name):
-            known = [*filter(None, [matching.pairs.get(each.name)]), *matching.doubts.get(each.name, ())]
-            options = known + [other.name for other in offered if can_hold(each, other)]
-            if options and matching.evidence.get(each.name) != Evidence.USER and each.name not in matching.declared_new:
-                matching.doubt([each.name], tuple(dict.fromkeys(options)))
+            if matching.evidence.get(each.name) != Evidence.USER and each.name not in matching.declared_new:
+                matching.reopen(each.name, (other.name for other in offered if can_hold(each, other)))
         names = {other.name for other in offered}
         for name in [name for name, source in matching.pairs.items() if source in names]:
             if matching.evidence[name] != Evidence.USER:
-                matching.doubt([name], (matching.pairs[name],))
+                matching.reopen(name)
 
 
 def _shape(variable: Variable) -> Hashable:

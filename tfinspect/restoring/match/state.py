@@ -58,6 +58,12 @@ class Matching:
             self.taken.discard(self.pairs.pop(name, "") or self.reshaped.pop(name, ""))
             self.doubts[name] = candidates
 
+    def reopen(self, name: str, others: Iterable[str] = ()) -> None:
+        """Doubt a variable between what it has so far and these others, if that leaves any candidate."""
+        source = [self.pairs[name]] if name in self.pairs else []
+        if candidates := dict.fromkeys((*source, *self.doubts.get(name, ()), *others)):
+            self.doubt([name], tuple(candidates))
+
     def doubted(self) -> set[str]:
         """The saved variables that are candidates for some variable. Thousands may share one list."""
         return {name for names in {id(each): each for each in self.doubts.values()}.values() for name in names}

@@ -34,8 +34,7 @@ def doubt_chance_widths(matching: Matching, mine: Side, theirs: Side) -> None:
     }
     if any(name in matching.pairs and not fitting[name] for name in elsewhere):
         for name in (name for name in in_place if name in elsewhere or matching.is_open(name)):
-            if options := (*filter(None, [matching.pairs.get(name)]), *matching.doubts.get(name, ()), *fitting[name]):
-                matching.doubt([name], tuple(dict.fromkeys(options)))
+            matching.reopen(name, fitting[name])
 
 
 def doubt_growing_widths(matching: Matching, wiring: Wiring) -> None:
@@ -71,4 +70,4 @@ def doubt_growing_widths(matching: Matching, wiring: Wiring) -> None:
     since = misfit if has_its_input(misfit) else max(earlier, default=-1)  # the norms before a kernel go with it
     for name in (name for index in fed if index > since for _, name in steps[index].weights):
         if name in matching.pairs and matching.evidence[name] in (Evidence.WIRING, Evidence.SHAPE):
-            matching.doubt([name], (matching.pairs[name],))
+            matching.reopen(name)
