@@ -9,8 +9,9 @@ from tfinspect.core.errors import DamageError, RefusedError, UsageError
 from tfinspect.formats import storage
 from tfinspect.formats.locate import unless_latest
 from tfinspect.formats.storage import PathLike
+from tfinspect.matching.hints import Hints
 from tfinspect.restoring.diagnosis import Diagnosis
-from tfinspect.restoring.hints import Hints, Rules, read_names, read_rules
+from tfinspect.restoring.hints import Rules, read_names, read_rules
 from tfinspect.restoring.report import Repaired, Report, Status
 from tfinspect.restoring.reporting import make_report
 from tfinspect.restoring.sources import open_saved

@@ -9,8 +9,8 @@ from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX
 from tfinspect.core.partitions import join_named_parts
 from tfinspect.core.tensors import Damage, Shape
-from tfinspect.restoring.hints import Hints
-from tfinspect.restoring.match.matcher import match, with_cells_for
+from tfinspect.matching.hints import Hints
+from tfinspect.matching.matcher import match, with_cells_for
 from tfinspect.restoring.report import Failure, Row, Status, Verdict
 from tfinspect.restoring.saved import Saved, with_training_record
 from tfinspect.restoring.targets.base import Target

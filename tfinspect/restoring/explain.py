@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX, natural_order, split_counter
 from tfinspect.core.words import count, shape_text, some
+from tfinspect.matching.state import Evidence, Matching, known_as
 from tfinspect.restoring.diagnosis import Diagnosis
-from tfinspect.restoring.match.state import Evidence, Matching, known_as
 from tfinspect.restoring.report import Finding, Verdict
 
 _MAX_RULES = 3

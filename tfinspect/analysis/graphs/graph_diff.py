@@ -14,8 +14,8 @@ from tfinspect.core.names import select
 from tfinspect.core.tensors import Shape
 from tfinspect.display.displayed import Displayed
 from tfinspect.formats import storage
-from tfinspect.restoring.hints import Hints
-from tfinspect.restoring.match.matcher import match as match_models
+from tfinspect.matching.hints import Hints
+from tfinspect.matching.matcher import match as match_models
 
 ADDED, REMOVED = "added", "removed"
 _OTHER_FORMAT = "Only one is a Keras file, so only their weights and their counts of ops are compared."

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tfinspect.analysis.graphs.computation import Op
 from tfinspect.dataflow.flat import dataflow_order
-from tfinspect.restoring.match.partition import Partition
+from tfinspect.matching.partition import Partition
 
 Keys = Sequence[Hashable]
 """One for each op of both computations. Ops with equal keys are candidates for each other."""

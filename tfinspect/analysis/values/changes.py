@@ -20,9 +20,10 @@ from tfinspect.core.partitions import join_named_parts
 from tfinspect.core.tensors import Array, Shape, TensorStore, fixed_size
 from tfinspect.display.displayed import Displayed
 from tfinspect.formats.storage import PathLike
-from tfinspect.restoring.hints import Hints, Rules, read_rules
-from tfinspect.restoring.match.matcher import match as match_models
-from tfinspect.restoring.match.matcher import with_cells_for
+from tfinspect.matching.hints import Hints
+from tfinspect.matching.matcher import match as match_models
+from tfinspect.matching.matcher import with_cells_for
+from tfinspect.restoring.hints import Rules, read_rules
 from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.sources import open_saved
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tfinspect.core.model import Role
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.words import some
-from tfinspect.restoring.match.state import Evidence
+from tfinspect.matching.state import Evidence
 from tfinspect.restoring.report import Finding, Row, Status
 from tfinspect.restoring.saved import Saved
 

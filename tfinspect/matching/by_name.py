@@ -10,7 +10,7 @@ from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import is_usual_leaf, natural_order, says_something, scope_and_leaf, usual_leaf
 from tfinspect.core.tensors import Shape
 from tfinspect.core.wiring import Wiring
-from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hold, known_as, spellings, unique_pairs
+from tfinspect.matching.state import Evidence, Matching, buckets, can_hold, known_as, spellings, unique_pairs
 
 _LONGEST_SUFFIX = 12
 

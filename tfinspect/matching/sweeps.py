@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import replace
 
 from tfinspect.core.wiring import ACTIVATIONS, Wiring
-from tfinspect.restoring.match.blocks import closing_activation, enclosing_blocks, has_kernel
-from tfinspect.restoring.match.sides import Side
+from tfinspect.matching.blocks import closing_activation, enclosing_blocks, has_kernel
+from tfinspect.matching.sides import Side
 
 
 def without_sweep(mine: Side, theirs: Side) -> Wiring | None:

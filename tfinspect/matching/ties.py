@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 from tfinspect.core.names import says_something
-from tfinspect.restoring.match.partition import Partition
-from tfinspect.restoring.match.sides import Side, Union
-from tfinspect.restoring.match.state import Evidence, Matching, known_as
+from tfinspect.matching.partition import Partition
+from tfinspect.matching.sides import Side, Union
+from tfinspect.matching.state import Evidence, Matching, known_as
 
 Group = tuple[list[str], list[str]]
 """Variables of the model, and the saved ones that they might be."""

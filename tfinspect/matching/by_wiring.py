@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import says_something
 from tfinspect.core.wiring import BIAS, Wiring
-from tfinspect.restoring.match.sides import Side, Union, mark_landmarks, same_places
-from tfinspect.restoring.match.state import Evidence, Matching, can_hold, known_as, unique_pairs
-from tfinspect.restoring.match.sweeps import without_sweep
-from tfinspect.restoring.match.ties import Group, TieBreaker
-from tfinspect.restoring.match.widths import doubt_chance_widths
+from tfinspect.matching.sides import Side, Union, mark_landmarks, same_places
+from tfinspect.matching.state import Evidence, Matching, can_hold, known_as, unique_pairs
+from tfinspect.matching.sweeps import without_sweep
+from tfinspect.matching.ties import Group, TieBreaker
+from tfinspect.matching.widths import doubt_chance_widths
 
 if TYPE_CHECKING:
-    from tfinspect.restoring.match.align import Link
+    from tfinspect.matching.align import Link
 
 _MAX_ROUNDS = 8
 _MAX_BRANCHES = 64
@@ -98,7 +98,7 @@ class _WiringMatcher:
                 yield variable.shape, variable.role, variable.idle, not which and item in matching.declared_new
 
     def _aligned_candidates(self) -> Candidates | None:
-        from tfinspect.restoring.match.align import Pin, align
+        from tfinspect.matching.align import Pin, align
 
         matching = self._matching
         their_pins = {name: Pin(name, name in self._told) for name in matching.taken}

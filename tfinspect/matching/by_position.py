@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from tfinspect.core.model import Listed, Model
 from tfinspect.core.names import is_default, split_counter
 from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
-from tfinspect.restoring.match.state import Evidence, Matching, can_hold
+from tfinspect.matching.state import Evidence, Matching, can_hold
 
 _MOST_UNPLACED = 64
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from tfinspect.core.model import Role, Variable
 from tfinspect.core.names import scope_and_leaf, split_counter
-from tfinspect.restoring.match.state import Evidence, Matching
+from tfinspect.matching.state import Evidence, Matching
 
 
 def match_followers(matching: Matching) -> None:

@@ -3,16 +3,16 @@
 from collections.abc import Collection
 
 from tfinspect.core.model import Model
-from tfinspect.restoring.hints import Hints
-from tfinspect.restoring.match.by_name import Leftovers, match_chosen_names, match_unchanged, settle_by_order
-from tfinspect.restoring.match.by_position import chains, doubt_unseen_swaps
-from tfinspect.restoring.match.by_wiring import match_by_wiring
-from tfinspect.restoring.match.followers import match_followers
-from tfinspect.restoring.match.ports import with_ports_of
-from tfinspect.restoring.match.renumbering import doubt_contradictions, possibly_renumbered
-from tfinspect.restoring.match.rivals import doubt_rivalled
-from tfinspect.restoring.match.state import Evidence, Matching
-from tfinspect.restoring.match.widths import doubt_growing_widths
+from tfinspect.matching.by_name import Leftovers, match_chosen_names, match_unchanged, settle_by_order
+from tfinspect.matching.by_position import chains, doubt_unseen_swaps
+from tfinspect.matching.by_wiring import match_by_wiring
+from tfinspect.matching.followers import match_followers
+from tfinspect.matching.hints import Hints
+from tfinspect.matching.ports import with_ports_of
+from tfinspect.matching.renumbering import doubt_contradictions, possibly_renumbered
+from tfinspect.matching.rivals import doubt_rivalled
+from tfinspect.matching.state import Evidence, Matching
+from tfinspect.matching.widths import doubt_growing_widths
 
 
 def match(model: Model, saved: Model, hints: Hints) -> Matching:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from tfinspect.restoring.match.state import Evidence, Matching, known_as
+from tfinspect.matching.state import Evidence, Matching, known_as
 
 _NUMBER = re.compile(r"\d+")
 

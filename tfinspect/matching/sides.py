@@ -8,7 +8,7 @@ from functools import cached_property
 from tfinspect.core.model import Model, Variable
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.core.wiring import ACTIVATIONS, Wiring, reachable
-from tfinspect.restoring.match.partition import Partition
+from tfinspect.matching.partition import Partition
 
 _NEAR = 4
 _API_NAMES = frozenset(

@@ -14,7 +14,7 @@ import numpy as np
 
 from tfinspect.core.tensors import Array
 from tfinspect.core.wiring import ANY_PORT, KERNEL, reachable
-from tfinspect.restoring.match.blocks import (
+from tfinspect.matching.blocks import (
     Block,
     Blocks,
     closing_activation,
@@ -22,7 +22,7 @@ from tfinspect.restoring.match.blocks import (
     follows_one_layer,
     preceding_blocks,
 )
-from tfinspect.restoring.match.sides import Side
+from tfinspect.matching.sides import Side
 
 MAX_CELLS, MAX_LINKS = 25_000_000, 250_000
 

@@ -8,7 +8,7 @@ from itertools import product
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.wiring import Wiring
-from tfinspect.restoring.match.state import Evidence, Matching, buckets, can_hold
+from tfinspect.matching.state import Evidence, Matching, buckets, can_hold
 
 _MOST_RIVALS = 64
 

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable
 
 from tfinspect.core.tensors import Shape
 from tfinspect.core.wiring import Wiring, reachable
-from tfinspect.restoring.match.sides import Side, Union, same_places
-from tfinspect.restoring.match.state import Evidence, Matching, can_hold
+from tfinspect.matching.sides import Side, Union, same_places
+from tfinspect.matching.state import Evidence, Matching, can_hold
 
 _MOST_OPTIONS = 64
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tfinspect.core.wiring import KERNEL, Step
-from tfinspect.restoring.match.sides import Side
+from tfinspect.matching.sides import Side
 
 
 class Block(NamedTuple):
