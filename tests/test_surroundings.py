@@ -79,7 +79,7 @@ def test_no_moment_of_publishing_mixes_two_repairs(swapped, monkeypatch, steps):
         return lambda *paths: sys.exit() if len(done) == steps else (done.append(paths), action(*paths))
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        for name in ("remove", "replace"):
+        for name in ("remove", "replace", "link"):
             patch.setattr(os, name, until_killed(getattr(os, name)))
         tfinspect.fix("old", "new.meta", "out/", overwrite=True)
         sys.exit()

@@ -56,7 +56,7 @@ def graph(
     if dot == "-":
         print(dot_text(structure), end="")
     else:
-        output.guard([dot := output.as_output(dot)], inputs, overwrite)
-        output.write_file(dot, dot_text(structure).encode())
+        dot = output.as_output(dot)
+        output.write_file(dot, dot_text(structure).encode(), inputs, overwrite)
         options.show(structure, as_json) if as_json else click.echo(f"Wrote {printable(dot)}.")
     return 0

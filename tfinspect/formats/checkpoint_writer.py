@@ -1,15 +1,14 @@
 """Publish a whole checkpoint: data, index, graph and state file, read back before anyone can see it."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from tfinspect.core.errors import OutputError, UsageError
+from tfinspect.core.errors import InputError, OutputError, UsageError
 from tfinspect.formats import output, protos, storage
 from tfinspect.formats.bundle import Bundle, shard_path
 from tfinspect.formats.bundle_writer import BundleWriter
-from tfinspect.formats.locate import STATE_FILE, prefixes_in
+from tfinspect.formats.locate import STATE_FILE, prefixes_in, unless_latest, v1_checkpoint_at
 from tfinspect.formats.stores import KERAS_ENDINGS
 
 
@@ -31,9 +30,8 @@ def writing_checkpoint(
 ) -> Iterator[tuple[BundleWriter, list[str]]]:
     """Yields a writer, and the files that will exist once the block succeeds."""
     folder, name = os.path.split(prefix)
-    own = re.compile(re.escape(name) + r"(\.index|\.meta|(\.data)?-\d{5}-of-\d{5})?")
-    replaced = [os.path.join(folder, other) for other in storage.names_in(folder) if own.fullmatch(other)]
-    output.guard(replaced, inputs, overwrite)
+    inputs = tuple(inputs)
+    output.guard_inputs([prefix], inputs)  # the checkpoint would hide a file that is named like its prefix
     small_files = {} if meta is None else {f"{name}.meta": meta}
     if (
         name != STATE_FILE
@@ -43,7 +41,11 @@ def writing_checkpoint(
         state = protos.CheckpointState(model_checkpoint_path=name, all_model_checkpoint_paths=[name])
         small_files[STATE_FILE] = str(state).encode()
     files = [f"{prefix}.index", shard_path(prefix, 0, 1), *(os.path.join(folder, other) for other in small_files)]
-    with output.staging(folder, stale=replaced) as stage:
+
+    def replaces() -> list[str]:
+        return [*(file for file in files if os.path.basename(file) != STATE_FILE), *_files_of_checkpoint(prefix)]
+
+    with output.staging(folder, inputs, overwrite, replaces, optional=[STATE_FILE]) as stage:
         staged = os.path.join(stage, name)
         with open(shard_path(staged, 0, 1), "wb") as shard:
             writer = BundleWriter(shard)
@@ -54,3 +56,20 @@ def writing_checkpoint(
         written = Bundle(staged)
         if damage := written.verify(written):
             raise OutputError(f"{prefix} did not read back as written, so it was not kept. {damage[0].message}")
+    if STATE_FILE in small_files and unless_latest(prefix):  # another process wrote a state file first
+        files.remove(os.path.join(folder, STATE_FILE))
+
+
+def _files_of_checkpoint(prefix: str) -> list[str]:
+    """The files of the checkpoint that has this prefix now, if any. A file that only has a similar name is not one."""
+    files = []
+    with storage.noting_inputs():  # apart from the caller's
+        if storage.is_file(index := f"{prefix}.index"):
+            files.append(index)
+            with suppress(InputError):  # a damaged index does not say which shards are its own
+                files += Bundle(prefix).files
+        if old_format := v1_checkpoint_at(prefix):
+            files += old_format.v1_files
+    if files:
+        files.append(f"{prefix}.meta")
+    return [os.path.join(os.path.dirname(prefix), os.path.basename(file)) for file in files]

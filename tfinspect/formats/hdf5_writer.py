@@ -61,10 +61,8 @@ def writing_hdf5(
     path: str, inputs: Iterable[str], overwrite: bool, archived: Mapping[str, bytes] | None = None
 ) -> Iterator[Hdf5Writer]:
     """With `archived`, the weights go into a zip beside those members."""
-    output.guard([path], inputs, overwrite)
-    folder, name = os.path.split(path)
-    with output.staging(folder) as stage:
-        staged = os.path.join(stage, name if archived is None else WEIGHTS)
+    with output.writing(path, inputs, overwrite) as result:
+        staged = result if archived is None else os.path.join(os.path.dirname(result), WEIGHTS)
         with open(staged, "w+b") as raw, h5py.File(raw, "w") as file:
             writer = Hdf5Writer(file)
             yield writer
@@ -73,7 +71,7 @@ def writing_hdf5(
             if written.checksum(key) != expected:
                 raise OutputError(f"{path} did not read back as written, so it was not kept. Try another disk.")
         if archived is not None:
-            with zipfile.ZipFile(os.path.join(stage, name), "w") as archive:
+            with zipfile.ZipFile(result, "w") as archive:
                 for member, data in archived.items():
                     archive.writestr(member, data)
                 archive.write(staged, WEIGHTS)

@@ -58,8 +58,10 @@ def _at_prefix(prefix: str) -> Location | None:
         if not is_table(index) and (what := impostor(index)):
             raise InputError(what)
         return Location(prefix)
-    if prefix.endswith(".index"):
-        return None
+    return None if prefix.endswith(".index") else v1_checkpoint_at(prefix)
+
+
+def v1_checkpoint_at(prefix: str) -> Location | None:
     folder, stem = os.path.split(_V1_SHARD.sub("", prefix))
     if not _V1_SHARD.search(prefix) and is_table(prefix):
         return Location(prefix, (prefix,))

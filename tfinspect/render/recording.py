@@ -1,6 +1,5 @@
 """Keep a report: in a logdir for TensorBoard, or as one HTML page."""
 
-import itertools
 import json
 import os
 import re
@@ -31,8 +30,6 @@ def record(report: Report, logdir: storage.PathLike) -> str:
     Beside it go a text summary and a graph whose devices are the variables' statuses, which any TensorBoard shows.
     """
     _require_report(report)
-    names = (f"restore_check_{number}" for number in itertools.count(1))
-    folder = next(path for name in names if not os.path.lexists(path := os.path.join(output.as_output(logdir), name)))
     now = time.time()
     events = [
         Event(file_version="brain.Event:2"),
@@ -47,7 +44,10 @@ def record(report: Report, logdir: storage.PathLike) -> str:
         ),
         REPORT_FILE: json_text({"version": VERSION, "report": report}).encode(),
     }
-    with output.staging(folder) as stage:
+    with (
+        output.claiming_folder(output.as_output(logdir), "restore_check_") as folder,
+        output.staging(folder, inputs=(), overwrite=False) as stage,
+    ):
         for name, data in contents.items():
             with open(os.path.join(stage, name), "wb") as file:
                 file.write(data)
@@ -57,8 +57,8 @@ def record(report: Report, logdir: storage.PathLike) -> str:
 def write_html(report: Report, path: storage.PathLike, *, overwrite: bool = False) -> None:
     """One page with the report's picture, which needs no script and no network."""
     _require_report(report)
-    output.guard([path := output.as_output(path)], report.inputs, overwrite)
-    output.write_file(path, report_document(report).encode(errors="backslashreplace"))
+    page = report_document(report).encode(errors="backslashreplace")
+    output.write_file(output.as_output(path), page, report.inputs, overwrite)
 
 
 def _require_report(report: object) -> None:

@@ -106,5 +106,5 @@ def _download() -> str:
             raise InputError(f"Could not download {base}/{name} ({error}). {_SUPPLY}") from error
         if hashlib.sha256(data).hexdigest() != expected:
             raise InputError(f"{base}/{name} does not have MNIST's checksum, so it was not kept. {_SUPPLY}")
-        output.write_file(str(folder / name), data)
+        output.write_file(str(folder / name), data, inputs=(), overwrite=True)
     return str(folder)

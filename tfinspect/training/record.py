@@ -39,7 +39,8 @@ class Record:
     histories: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by run, metric and step
 
     def write(self) -> None:
-        output.write_file(os.path.join(self.folder, FILE), json_text({"version": VERSION, **vars(self)}).encode())
+        text = json_text({"version": VERSION, **vars(self)})
+        output.write_file(os.path.join(self.folder, FILE), text.encode(), inputs=(), overwrite=True)
 
 
 def set_aside(folder: str, delete: bool) -> str | None:

@@ -38,7 +38,7 @@ def clean_logs(
 
     def clean(run: str) -> tuple[int, int, list[str]]:
         copy = RunCopy(files[run])
-        with output.staging(folders[run]) as stage, open(os.path.join(stage, FILE), "wb") as file:
+        with output.writing(os.path.join(folders[run], FILE), (), overwrite) as staged, open(staged, "wb") as file:
             copy.write(file)
         return copy.values - len(copy.gone), len(copy.gone), sorted(copy.overlapping)
 

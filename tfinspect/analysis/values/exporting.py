@@ -1,7 +1,6 @@
 """`export`: stream a checkpoint's tensors into a safetensors or npz file."""
 
 import json
-import os
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -63,7 +62,6 @@ def export(
         raise UsageError(f"{out}: end the name with .safetensors or .npz, which picks the format.")
     with storage.noting_inputs() as inputs:
         saved = open_saved(path)
-    output.guard([out], inputs.union(saved.store.files), overwrite)
     entries = [
         each
         for each in matching_entries(saved, match)
@@ -83,10 +81,9 @@ def export(
             f"{saved.store.path} cannot be exported: {why}. Check --match and --names against `tfinspect ls`."
         )
     total = sum(fixed_size(entry.shape, dtype) for entry, dtype in chosen.values())
-    folder, name = os.path.split(out)
     with (
-        output.staging(folder) as stage,
-        open(os.path.join(stage, name), "wb") as file,
+        output.writing(out, inputs.union(saved.store.files), overwrite) as staged,
+        open(staged, "wb") as file,
         progress_bar("exporting", total, wanted=total > 1e8) as advance,
     ):
         (_write_npz if is_npz else _write_safetensors)(file, chosen, _streamer(saved.store, advance))
