@@ -9,7 +9,7 @@ from tfinspect.core import dtypes
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import scope_and_leaf
 from tfinspect.core.partitions import Pieces, join_pieces
-from tfinspect.core.roles import assign_roles
+from tfinspect.core.roles import assign_roles, named_after
 from tfinspect.core.tensors import Box, Shape
 from tfinspect.core.wiring import KERNEL
 from tfinspect.dataflow import ops
@@ -167,6 +167,18 @@ class Graph:
                 users.add("an optimizer's step" if after_training else "a count")
         return hash(frozenset(users)) if any("optimizer" in each for each in users) else None
 
+    def _find_assigned_slots(self, variables: dict[str, Variable], updated: set[str]) -> None:
+        """Some optimizers have no update op, and assign to their slots, as Adam does for sparse gradients.
+
+        Such a slot is not trainable, is named under a trainable weight, and is updated from gradients.
+        """
+        for name in updated:
+            variable, (scope, leaf) = variables[name], scope_and_leaf(name)
+            if variable.role == Role.WEIGHT and not variable.trainable and variable.shape:
+                owners = [owner for owner in named_after(scope, variable, variables) if variables[owner].trainable]
+                if owners:
+                    variables[name] = variable._replace(role=Role.SLOT, owners=tuple(owners), slot=leaf)
+
     def _read_optimizers(self, variables: dict[str, Variable]) -> set[str]:
         """Correct the roles by what each update op takes, and return the weights that are trained."""
         flat = self.flat
@@ -174,6 +186,7 @@ class Graph:
         trained = {
             self._whole_name(flat.origin(flat.inputs[node][0])) for node in updates if flat.inputs[node]
         } & variables.keys()
+        self._find_assigned_slots(variables, trained)
         served = defaultdict(list)
         teams: dict[object, list[str]] = defaultdict(list)
         team_of: dict[str, object] = {}
