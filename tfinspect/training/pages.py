@@ -19,12 +19,14 @@ def catalog_page(scenarios: "Sequence[Scenario]") -> Page:
     return page
 
 
-def heading_page(scenario: "Scenario", moved_to: str | None) -> Page:
+def heading_page(scenario: "Scenario", moved_to: str | None, deleted: bool) -> Page:
     page = Page()
     page.line()
     page.line((f"== {scenario.name} ".ljust(page.width, "="), "bold blue"))
     page.paragraph(scenario.title, "bold")
-    if moved_to:
+    if moved_to and deleted:
+        page.paragraph(f"Files that tfinspect did not write were kept, and moved to {moved_to}.")
+    elif moved_to:
         page.paragraph(f"The last run was moved to {moved_to}.", "dim")
     return page
 

@@ -37,15 +37,17 @@ def run_scenario(
         output.guard_folder(record.folder, filter(None, (scenario.path, settings.data)))
         moved_to = set_aside(record.folder, delete=overwrite)
     record.write()
-    show(heading_page(scenario, moved_to))
+    show(heading_page(scenario, moved_to, overwrite))
     lesson = Lesson(record, show)
-    _log_text(record, "lesson", scenario.description)
-    with running_user_code(scenario.path):
-        teach(lesson)
-    record.finished = True
-    record.write()
-    results = results_page(record)
-    _log_text(record, "results", textwrap.indent("\n".join([*lesson.transcript, results.text()]), "    "))
+    try:
+        _log_text(record, "lesson", scenario.description)
+        with running_user_code(scenario.path):
+            teach(lesson)
+        record.finished = True
+        results = results_page(record)
+        _log_text(record, "results", textwrap.indent("\n".join([*lesson.transcript, results.text()]), "    "))
+    finally:
+        record.write()  # last, since it lists the run's files
     show(results)
     return record
 
