@@ -74,7 +74,8 @@ def test_deeply_nested_configs(cli):
         return json.dumps(config)
 
     assert cli("graph", rezipped(config=nest), "--json").json["parameters"] == 15
-    assert refused(cli("ls", rezipped(config=lambda _: "[" * 100_000)), "model.keras")
+    valid_json = "[" * 100_000 + "]" * 100_000
+    assert refused(cli("ls", rezipped(config=lambda _: valid_json)), "model.keras is past a limit")
 
 
 def test_hdf5_cycles_and_depth(cli):
@@ -82,7 +83,8 @@ def test_hdf5_cycles_and_depth(cli):
         file["a/b/up"] = file.create_group("a")
     with h5py.File("deep.h5", "w") as file:
         file["g/" * 300 + "w"] = np.ones(2)
-    assert all(refused(cli("ls", path), "linked twice, or nested too deeply") for path in ("cycle.h5", "deep.h5"))
+    assert refused(cli("ls", "cycle.h5"), "a/b/up is linked twice")
+    assert refused(cli("ls", "deep.h5"), "past a limit of tfinspect: its groups are nested over 200 deep")
 
 
 def test_an_hdf5_dataset_that_is_all_fill(cli):
@@ -149,7 +151,8 @@ def test_functions_that_call_on(cli, callees):
 
 
 def test_functions_that_double_at_each_level(cli):
-    assert refused(cli("graph", calling_graph([[n + 1, n + 1] for n in range(40)] + [[]])), "2,000,000 nodes")
+    result = cli("graph", calling_graph([[n + 1, n + 1] for n in range(40)] + [[]]))
+    assert refused(result, "past a limit") and "2,000,000 nodes" in result.words and "damaged" not in result.words
 
 
 def test_a_new_variable_of_terabytes(cli):

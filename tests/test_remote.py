@@ -1,5 +1,7 @@
 """Object storage, against an S3 server on loopback that counts what it sends."""
 
+import math
+import shutil
 import sys
 import threading
 from collections import Counter
@@ -14,10 +16,13 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 import tfinspect
-from tests.graphs import export, net, save, stock_restore, variable
+from tests.formats.test_changing_files import FORMATS, events, save_epoch
+from tests.graphs import export, net, save, stock_restore, v1, variable
 from tests.keras_nets import stack
 
 DATA = "/bucket/old/model.ckpt.data-00000-of-00001"
+REQUESTS = []  # the path of each
+ALLOWED = {}  # for some paths, the number of requests after which the server refuses to send them
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +31,12 @@ def server():
     s3, sent = DomainDispatcherApplication(create_backend_app), Counter()
 
     def counting(environ, start_response):
+        REQUESTS.append(environ["PATH_INFO"])
+        if environ["REQUEST_METHOD"] == "GET" and REQUESTS.count(environ["PATH_INFO"]) > ALLOWED.get(
+            environ["PATH_INFO"], math.inf
+        ):
+            start_response("403 Forbidden", [("Content-Type", "application/xml")])
+            return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
         body = b"".join(s3(environ, start_response))
         sent[environ["PATH_INFO"]] += len(body)
         return [body]
@@ -50,9 +61,11 @@ def upload(server, here, monkeypatch):
     def mirror():
         s3.pipe({f"bucket/{path.as_posix()}": path.read_bytes() for path in Path().rglob("*") if path.is_file()})
         sent.clear()
+        REQUESTS.clear()
         return sent
 
     yield mirror
+    ALLOWED.clear()
     s3.invalidate_cache()
     s3.rm("bucket", recursive=True)
 
@@ -136,6 +149,69 @@ def test_the_tab_stays_in_its_logdir(upload):
     with storage.confined_to("."):
         assert not storage.is_file("s3://bucket/old/checkpoint") and not storage.names_in("s3://bucket/old")
     assert not sent
+
+
+@pytest.mark.parametrize("scheme", ["s3", "memory"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_file_that_is_uploaded_again_is_not_mixed(upload, scheme, name):
+    def upload_epoch(epoch):
+        save_epoch("run", name, epoch)
+        for path in Path("run").iterdir():
+            fsspec.filesystem(scheme).pipe(f"{scheme}://bucket/{name}/{path.name}", path.read_bytes())
+        shutil.rmtree("run")
+
+    upload_epoch(1)
+    store = tfinspect.open(f"{scheme}://bucket/{name}/{name}")
+    first, *_, last = store
+    assert (store[first] == 1).all()
+    upload_epoch(2)
+    with pytest.raises(tfinspect.InputError, match="changed while it was being read") as raised:
+        store[last]
+    assert not isinstance(raised.value, tfinspect.DamageError)
+
+
+def test_a_remote_event_file_may_grow(upload):
+    from tfinspect.formats import storage
+
+    Path("tfevents").write_bytes(before := events(range(1000), 1))
+    upload()
+    with storage.growing_snapshot(storage.as_path("s3://bucket/tfevents")).reading() as file:
+        start = file.read(100)
+        Path("tfevents").write_bytes(events(range(1100), 1))
+        upload()
+        assert start + file.read() == before
+
+
+@pytest.mark.parametrize("name", ["m.weights.h5", "m.keras", "v1", "v2"])
+@pytest.mark.parametrize("command", ["stats URL", "diff URL URL"])
+def test_a_refusal_at_any_request_is_not_damage(upload, cli, name, command):
+    save_epoch("run", name, 1)
+    upload()
+    arguments = command.replace("URL", f"s3://bucket/run/{name}").split()
+    assert cli(*arguments).status == 0
+    file = f"/bucket/{max(Path('run').iterdir(), key=lambda path: path.stat().st_size)}"
+    needed = REQUESTS.count(file)
+    for allowed in {0, needed // 3, needed // 2, needed - 1}:
+        REQUESTS.clear()
+        ALLOWED[file] = allowed
+        result = cli(*arguments)
+        assert result.status == 2 and "Access Denied" in result.err and "damage" not in result.words
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("line", ["ls s3://bucket/old", "ls s3://bucket/old/typo", "ls s3://bucket/other"])
+def test_unrelated_objects_cost_few_requests(upload, cli, version, line):
+    for step in (9, 10):
+        save(lambda: (net()(), v1.train.Saver(write_version=version))[1], f"old/net-{step}", write_state=False)
+    Path("other").mkdir()
+    for folder in ("old", "other"):
+        for letter in "abcdefghijklmnopqrstuvwxyz":
+            for name in (f"{letter}.png", f"{letter}-00000-of-00001"):
+                Path(folder, name).write_text("unrelated data")
+    upload()
+    result = cli(*line.split())
+    assert len(REQUESTS) < 25
+    assert ("net-10" in result.words) == ("old" in line)
 
 
 def test_other_file_systems(here):

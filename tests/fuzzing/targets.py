@@ -19,7 +19,7 @@ import tfinspect
 from tests.fuzzing.mutations import damage_hdf5, damage_json, damage_message, damaged_bytes
 from tfinspect.cli.main import run
 from tfinspect.core import crc
-from tfinspect.formats import object_graph, protos, records, table
+from tfinspect.formats import object_graph, protos, records, storage, table
 from tfinspect.formats.checkpoint_writer import writing_checkpoint
 from tfinspect.render.picture import report_html
 from tfinspect.render.recording import read_report
@@ -73,7 +73,7 @@ def objects(path, rng):
 
 
 def events(path, rng):
-    payloads = list(records.intact_records(str(path)))
+    payloads = list(records.intact_records(storage.snapshot(str(path))))
     at = rng.randrange(len(payloads))
     damaged = _reencoded(Event, payloads[at], rng) if rng.randrange(3) else damaged_bytes(payloads[at], rng)
     payloads[at : at + 1] = [damaged] * rng.choice((1, 50))

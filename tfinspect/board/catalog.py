@@ -22,7 +22,7 @@ class Folder(NamedTuple):
 
 def has_content(logdir: str) -> bool:
     """By names alone where that is enough, since TensorBoard asks often."""
-    for _, folder in storage.folders_under(logdir):
+    for _, folder in storage.folders_under(logdir, skip_unreadable=True):
         if any(
             name.endswith((".index", *KERAS_ENDINGS, REPORT_FILE)) for name in storage.names_in(folder)
         ) or checkpoints_in(folder):
@@ -32,7 +32,8 @@ def has_content(logdir: str) -> bool:
 
 def catalog(logdir: str) -> list[Folder]:
     found = []
-    for run, folder in sorted(storage.folders_under(logdir), key=lambda each: natural_order(each[0])):
+    folders = storage.folders_under(logdir, skip_unreadable=True)  # as TensorBoard does
+    for run, folder in sorted(folders, key=lambda each: natural_order(each[0])):
         names = [
             name
             for name in sorted(storage.names_in(folder), key=natural_order)

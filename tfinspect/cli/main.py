@@ -13,6 +13,7 @@ import click
 import tfinspect
 from tfinspect.cli import graphs, logs, restoring, teaching, viewing
 from tfinspect.core.errors import Error, OutputError
+from tfinspect.core.urls import hide_secrets
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 _BARS = str.maketrans("\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588\u258f", "_.-:=+*#|")
@@ -83,7 +84,8 @@ def run(arguments: list[str]) -> int:
     try:
         status = cli.main(arguments, prog_name="tfinspect", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        error.show(message := io.StringIO())
+        sys.stderr.write(hide_secrets(message.getvalue()))  # it may repeat an argument
         return error.exit_code
     except Error as error:
         _show_error(error)

@@ -11,7 +11,11 @@ _running = options.together(
     click.option("--logdir", default="logs", show_default=True, type=options.PATH, help="Where runs land."),
     click.option("--seed", default=0, show_default=True, type=click.IntRange(0, 1 << 30)),
     click.option(
-        "--force", "-f", "overwrite", is_flag=True, help="Delete the last run instead of moving it to previous/."
+        "--force",
+        "-f",
+        "overwrite",
+        is_flag=True,
+        help="Delete what the last run wrote, instead of moving it to previous/.",
     ),
     options.as_json,
 )
@@ -48,6 +52,8 @@ def demo(**given: Any) -> None:
 def _run(
     names: tuple[str, ...], logdir: str, overwrite: bool, as_json: bool, resuming: bool = False, **settings: Any
 ) -> None:
+    from tfinspect.formats.output import as_output
+    from tfinspect.formats.storage import as_path
     from tfinspect.training import catalog
     from tfinspect.training.pages import closing_page
     from tfinspect.training.record import Settings
@@ -55,6 +61,9 @@ def _run(
 
     if resuming and overwrite:
         raise click.UsageError("--resume continues the last run and --force deletes it. Give one of them.")
+    logdir = as_output(logdir)
+    if settings.get("data") is not None:
+        settings["data"] = as_path(settings["data"])
     stream = sys.stderr if as_json else sys.stdout
     records = []
     for scenario in [catalog.find(name) for name in dict.fromkeys(names)] or catalog.bundled():

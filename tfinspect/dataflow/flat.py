@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from tfinspect.core.errors import FormatError
+from tfinspect.core.errors import FormatError, LimitError
 from tfinspect.core.wiring import consumers_of, reachable
 from tfinspect.dataflow import ops
 from tfinspect.formats.protos import Message
@@ -196,7 +196,7 @@ class FlatGraph:
 
 def _require_room(nodes: int) -> None:
     if nodes > MAX_NODES:
-        raise FormatError(f"with its functions inlined it has over {MAX_NODES:,} nodes, which is the limit")
+        raise LimitError(f"with its functions inlined it has over {MAX_NODES:,} nodes")
 
 
 def dataflow_order(nodes: Sequence[int], inputs: Sequence[Sequence[int]], kinds: Sequence[str]) -> list[int]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 
@@ -23,6 +24,7 @@ from tfinspect.core.tensors import (
 )
 from tfinspect.formats import blobs, protos, slices, storage
 from tfinspect.formats.protos import Message
+from tfinspect.formats.snapshots import AnyVersion, Snapshot
 from tfinspect.formats.sniff import blaming, impostor
 from tfinspect.formats.table import Table
 
@@ -41,7 +43,8 @@ class Bundle(TensorStore):
         self.path = prefix
         self._index_path = f"{prefix}.index"
         with blaming(self._index_path):
-            self._table = Table(self._index_path).entries()
+            table = Table(self._index_path)
+            self._table = table.entries()
             header = self._read_header()
             self._ends: dict[int, int] = defaultdict(int)
             self.infos = self._read_infos()
@@ -50,6 +53,8 @@ class Bundle(TensorStore):
         self._big_endian = header.endianness == 1
         self._shards = [shard_path(prefix, shard, header.num_shards) for shard in range(header.num_shards)]
         self.files = (self._index_path, *self._shards)
+        self._index = table.file
+        self._data = {shard: Snapshot(self._shards[shard]) for shard in self._ends}
 
     def _read_header(self) -> Message:
         if b"" not in self._table:
@@ -98,6 +103,9 @@ class Bundle(TensorStore):
             for shard, end in sorted(self._ends.items())
             if (size := storage.size(self._shards[shard])) is None or size < end
         }
+        for shard in short:
+            storage.require_access(self._shards[shard])
+            self._require_unchanged(shard)
         hit: dict[int, dict[str, None]] = defaultdict(dict)
         for key in self.infos if short else ():
             for entry in self._entries(key):
@@ -108,6 +116,20 @@ class Bundle(TensorStore):
             Damage(self._shortfall(shard), tuple(keys), "NotFoundError" if short[shard] is None else "OutOfRangeError")
             for shard, keys in hit.items()
         ]
+
+    def _require_unchanged(self, shard: int) -> None:
+        self._index.require_unchanged()
+        self._data[shard].require_unchanged()
+
+    @contextmanager
+    def _reading(self, key: str, entry: Message, shape: Shape) -> Iterator[Snapshot]:
+        """The entry's shard. Bytes of another save fail their checksum, so versions are compared only on failure."""
+        try:
+            yield storage.snapshot(self._checked_path(key, entry, shape), AnyVersion)
+        except InputError:
+            if entry.shard_id in self._data:
+                self._require_unchanged(entry.shard_id)
+            raise
 
     def _shortfall(self, shard: int) -> str:
         path, expected = self._shards[shard], self._ends[shard]
@@ -133,8 +155,8 @@ class Bundle(TensorStore):
         with blaming(self._index_path, key):
             slices.require_whole(info)
         for entry, shape in zip(self._entries(key), shapes, strict=True):
-            path = self._checked_path(key, entry, shape)
-            yield from _stream(path, key, entry, memoryview(bytearray(min(entry.size, CHUNK_BYTES))))
+            with self._reading(key, entry, shape) as shard:
+                yield from _stream(shard, key, entry, memoryview(bytearray(min(entry.size, CHUNK_BYTES))))
 
     def checksum(self, key: str) -> int:
         return (
@@ -145,14 +167,14 @@ class Bundle(TensorStore):
         import numpy as np
 
         dtype = self.infos[key].dtype
-        path = self._checked_path(key, entry, shape)
-        if not dtypes.itemsize(dtype):
-            with blaming(path, key):
-                data = storage.read(path, entry.offset, entry.size)
-                return np.array(blobs.decode(data, dtype, math.prod(shape), entry.crc32c), object).reshape(shape)
-        array = np.empty(shape, dtypes.to_numpy(dtype))
-        for _ in _stream(path, key, entry, bytes_of(array)):
-            pass
+        with self._reading(key, entry, shape) as shard:
+            if not dtypes.itemsize(dtype):
+                with blaming(shard.path, key):
+                    data = shard.read(entry.offset, entry.size)
+                    return np.array(blobs.decode(data, dtype, math.prod(shape), entry.crc32c), object).reshape(shape)
+            array = np.empty(shape, dtypes.to_numpy(dtype))
+            for _ in _stream(shard, key, entry, bytes_of(array)):
+                pass
         return array.byteswap() if self._big_endian else array
 
     def _checked_path(self, key: str, entry: Message, shape: Shape) -> str:
@@ -168,14 +190,15 @@ class Bundle(TensorStore):
         path: str = self._shards[entry.shard_id]
         size = storage.size(path)
         if size is None or (entry.size and size < entry.offset + entry.size):
+            storage.require_access(path)
             raise DamageError(f"Cannot read {key}. {self._shortfall(entry.shard_id)}")
         return path
 
 
-def _stream(path: str, key: str, entry: Message, buffer: memoryview) -> Iterator[memoryview]:
+def _stream(shard: Snapshot, key: str, entry: Message, buffer: memoryview) -> Iterator[memoryview]:
     """Read an entry through `buffer`, then check it."""
     running, remaining = 0, entry.size
-    with storage.reading(path) as file:
+    with shard.reading() as file:
         file.seek(entry.offset)
         while remaining and (count := file.readinto(buffer[:remaining])):
             running = crc.extend(buffer[:count], running)
@@ -183,6 +206,6 @@ def _stream(path: str, key: str, entry: Message, buffer: memoryview) -> Iterator
             yield buffer[:count]
     if crc.mask(running) != entry.crc32c:
         raise DamageError(
-            f"{path}: {key} fails its checksum ({entry.crc32c:08x} expected, {crc.mask(running):08x} found). "
+            f"{shard.path}: {key} fails its checksum ({entry.crc32c:08x} expected, {crc.mask(running):08x} found). "
             "The file was changed or belongs to another save. Copy or download it again."
         )

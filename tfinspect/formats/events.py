@@ -88,7 +88,7 @@ class RunReader:
         self._first_gap = math.inf
 
     def add_file(self, path: str) -> None:
-        with storage.reading(path) as file:
+        with storage.growing_snapshot(path).reading() as file:
             records = RecordFile(path, file)
             for stretch in read_records(records):
                 self._add_stretch(records, stretch)

@@ -10,11 +10,11 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
-from tfinspect.core.errors import InputError
+from tfinspect.core.errors import AccessError, InputError
 from tfinspect.formats import protos, records, storage
 from tfinspect.formats.locate import SAVED_MODEL_FILES, locate
 from tfinspect.formats.protos import Message
-from tfinspect.formats.sniff import blaming, impostor
+from tfinspect.formats.sniff import blaming, impostor, orbax_folder
 from tfinspect.formats.table import is_table
 
 MAX_GRAPH_BYTES = 1 << 31  # protobuf's own limit
@@ -63,11 +63,15 @@ def _graph_file(path: str) -> str:
             return os.path.join(path, name)
     try:
         own = graph_beside(locate(path).prefix)
+    except AccessError:
+        raise
     except InputError:
         own = None
     if own:
         return own
     if storage.is_folder(path):
+        if orbax := orbax_folder(path):
+            raise InputError(orbax)
         names = [name for name in storage.names_in(path) if name.endswith((".meta", ".pb", ".pbtxt"))]
         if len(names) == 1:
             return os.path.join(path, names[0])
@@ -104,7 +108,7 @@ def graphs_in_events(path: str, records_to_try: int | None = None) -> Iterator[G
     from tensorboard.compat.proto.event_pb2 import Event
 
     pending = None
-    for payload in itertools.islice(records.intact_records(path), records_to_try):
+    for payload in itertools.islice(records.intact_records(storage.growing_snapshot(path)), records_to_try):
         with blaming(path):
             event = Event.FromString(payload)
             if event.meta_graph_def:

@@ -14,10 +14,11 @@ import h5py
 import numpy as np
 
 from tfinspect.core import dtypes
-from tfinspect.core.errors import DamageError, InputError
+from tfinspect.core.errors import DamageError, InputError, LimitError
 from tfinspect.core.tensors import CHUNK_BYTES, Array, TensorInfo, TensorStore, bytes_of
 from tfinspect.formats import storage
 from tfinspect.formats.keras_archive import MAX_EXPANSION, MAX_JSON_BYTES, Extent, KerasArchive
+from tfinspect.formats.sniff import blaming, past_limit
 
 MAX_DEPTH = 200
 _AT_ONCE = 1 << 23
@@ -45,8 +46,9 @@ class Hdf5Store(TensorStore):
         self.attrs: dict[str, dict[str, Any]] = {}
         """Each group's text attributes, by its path."""
         self._places: dict[str, _Place] = {}
-        for extent in [archive.weights] if archive else map(Extent.whole, shards or [path]):
-            with self._opened(extent) as file:
+        extents = [archive.weights] if archive else [Extent.whole(storage.snapshot(file)) for file in shards or [path]]
+        for extent in extents:
+            with blaming(path), self._opened(extent) as file:
                 self._visit(extent, file, "", set())
 
     @property
@@ -62,14 +64,16 @@ class Hdf5Store(TensorStore):
                 with h5py.File(source, "r") as file:
                     yield file
             except _H5PY_ERRORS as error:
-                name = self.path if self.archive else extent.path
+                name = self.path if self.archive else extent.file.path
                 raise DamageError(
                     f"{name} is damaged or cut short ({error!s:.150}). Copy or download it again."
                 ) from error
 
     def _visit(self, extent: Extent, group: Any, path: str, seen: set[Any]) -> None:
-        if group.id in seen or path.count("/") > MAX_DEPTH:
-            raise ValueError("a group is linked twice, or nested too deeply")
+        if group.id in seen:
+            raise InputError(f"{self.path}: the group {path} is linked twice, which Keras never does. Save it again.")
+        if path.count("/") > MAX_DEPTH:
+            raise LimitError(f"its groups are nested over {MAX_DEPTH} deep")
         seen.add(group.id)
         self.attrs.setdefault(path, {}).update((name, _text(value)) for name, value in group.attrs.items())
         for name in group:
@@ -100,7 +104,7 @@ class Hdf5Store(TensorStore):
             dtype = declared  # HDF5 has no bfloat16
         nbytes = math.prod(shape) * stored.itemsize
         if nbytes > max(extent.size * MAX_EXPANSION, 1 << 24):
-            raise ValueError(f"{key} claims {nbytes:,} bytes, far more than the file could hold")
+            raise LimitError(f"{key} claims {nbytes:,} bytes, over {MAX_EXPANSION:,} times the size of the file")
         raw = dtypes.itemsize(dtype) and stored.isnative and dataset.id.get_storage_size() == nbytes
         self.infos[key] = TensorInfo(shape, dtype, nbytes)
         self._places[key] = _Place(extent, dataset.id.get_offset() if raw else None)
@@ -164,13 +168,16 @@ def _text(value: Any) -> Any:
 def parse_json(path: str, text: str | bytes) -> Any:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise past_limit(path, "its JSON is nested more deeply than Python can parse") from error
+    except ValueError as error:
         raise DamageError(f"{path} is damaged: its JSON does not parse ({error!s:.100}). Save it again.") from error
 
 
 def open_sharded(path: str) -> Hdf5Store:
     """`X.weights.json` names the files that hold the weights. They must lie beside it."""
-    index = parse_json(path, storage.read(path, 0, MAX_JSON_BYTES))
+    index_file = storage.snapshot(path)
+    index = parse_json(path, index_file.read(0, MAX_JSON_BYTES))
     places = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(places, dict) or not places:
         raise InputError(
@@ -179,4 +186,6 @@ def open_sharded(path: str) -> Hdf5Store:
     names = sorted({str(name) for files in places.values() for name in (files if isinstance(files, list) else [files])})
     if any(name != os.path.basename(name) or "\\" in name for name in names):
         raise InputError(f"{path} names a shard outside its own folder, which Keras never does. Save it again.")
-    return Hdf5Store(path, tuple(os.path.join(os.path.dirname(path), name) for name in names))
+    store = Hdf5Store(path, tuple(os.path.join(os.path.dirname(path), name) for name in names))
+    index_file.require_unchanged()
+    return store

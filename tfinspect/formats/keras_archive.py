@@ -14,29 +14,30 @@ from typing import Any, NamedTuple
 from tfinspect.core.errors import DamageError, InputError
 from tfinspect.core.tensors import CHUNK_BYTES
 from tfinspect.formats import storage
+from tfinspect.formats.snapshots import Snapshot
 
 WEIGHTS, CONFIG, METADATA = "model.weights.h5", "config.json", "metadata.json"
 MAX_JSON_BYTES = 1 << 28
 MAX_EXPANSION = 1100  # just above what deflate can reach
 _MAX_ARCHIVE_EXPANSION, _ALWAYS_UNPACKED = 100, 1 << 28
+_ENCRYPTED = 1  # among a member's flags
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 class Extent(NamedTuple):
     """A stretch of a file that holds another file."""
 
-    path: str
+    file: Snapshot
     start: int
     size: int
-    temporary: bool = False  # unpacked by us, so no input
 
     @classmethod
-    def whole(cls, path: str) -> "Extent":
-        return cls(path, 0, storage.size(path) or 0)
+    def whole(cls, file: Snapshot) -> "Extent":
+        return cls(file, 0, file.size)
 
     @contextmanager
     def reading(self) -> Iterator[Any]:
-        with open(self.path, "rb") if self.temporary else storage.reading(self.path) as file:
+        with self.file.reading() as file:
             yield _Window(file, self) if self.start else file
 
 
@@ -59,6 +60,7 @@ class _Window(io.RawIOBase):
 class KerasArchive:
     def __init__(self, path: str) -> None:
         self._path = path
+        self._file = storage.snapshot(path)
         self._verified = False
         with self._opened() as archive:
             self._require_bounded(archive.infolist())
@@ -84,7 +86,7 @@ class KerasArchive:
 
     @contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
-        with storage.reading(self._path) as file:
+        with self._file.reading() as file:
             try:
                 with zipfile.ZipFile(file) as archive:
                     yield archive
@@ -104,6 +106,8 @@ class KerasArchive:
     def _require_bounded(self, members: list[zipfile.ZipInfo]) -> None:
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
             raise InputError(f"{self._path} is compressed in a way that Keras does not write. Zip it again.")
+        if any(member.flag_bits & _ENCRYPTED for member in members):
+            raise InputError(f"{self._path} is encrypted, which Keras never does. Zip it again without a password.")
         if sum(member.file_size for member in members if member.filename != WEIGHTS) > MAX_JSON_BYTES:
             raise InputError(
                 f"{self._path}: its config and assets are over {MAX_JSON_BYTES >> 20} MB, which is the limit. "
@@ -112,9 +116,9 @@ class KerasArchive:
 
     def _locate(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Extent:
         if member.compress_type == zipfile.ZIP_STORED:
-            lengths = _LOCAL_HEADER.unpack(storage.read(self._path, member.header_offset, _LOCAL_HEADER.size))
-            return Extent(self._path, member.header_offset + _LOCAL_HEADER.size + sum(lengths), member.file_size)
-        if member.file_size > max(_ALWAYS_UNPACKED, _MAX_ARCHIVE_EXPANSION * (storage.size(self._path) or 0)):
+            lengths = _LOCAL_HEADER.unpack(self._file.read(member.header_offset, _LOCAL_HEADER.size))
+            return Extent(self._file, member.header_offset + _LOCAL_HEADER.size + sum(lengths), member.file_size)
+        if member.file_size > max(_ALWAYS_UNPACKED, _MAX_ARCHIVE_EXPANSION * self._file.size):
             raise InputError(
                 f"{self._path} unpacks to over {_MAX_ARCHIVE_EXPANSION} times its size. Unpack it yourself."
             )
@@ -122,4 +126,4 @@ class KerasArchive:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         unpacked = archive.extract(member, folder)
         self._verified = True
-        return Extent(unpacked, 0, member.file_size, temporary=True)
+        return Extent.whole(Snapshot(unpacked))

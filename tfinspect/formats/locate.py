@@ -3,12 +3,13 @@
 import ntpath
 import os
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
-from tfinspect.core.errors import InputError
+from tfinspect.core.errors import AccessError, InputError
 from tfinspect.core.words import some
 from tfinspect.formats import protos, storage
-from tfinspect.formats.sniff import SAVED_MODEL_EXTRAS, impostor
+from tfinspect.formats.sniff import SAVED_MODEL_EXTRAS, impostor, orbax_folder
 from tfinspect.formats.table import is_table
 
 STATE_FILE = "checkpoint"
@@ -16,6 +17,8 @@ SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _MAX_STATE_BYTES = 1 << 24
 _V2_ENDING = re.compile(r"\.(index|meta|data-\d{5}-of-\d{5})$")
 _V1_SHARD = re.compile(r"-(\d{5}|\?{5})-of-(\d{5})$")
+_NUMBER = re.compile(r"\d+")
+_LOCAL_LOOKS, _REMOTE_LOOKS = 200, 5  # at things in a folder that may be unrelated
 _STEP = re.compile(r"(.*?)(\d+)(\D*)")
 
 
@@ -29,6 +32,16 @@ class Location(NamedTuple):
 
 
 def locate(path: str) -> Location:
+    try:
+        return _locate(path)
+    except AccessError:
+        raise
+    except InputError:
+        storage.require_access(path)  # what seems to be missing may only be hidden
+        raise
+
+
+def _locate(path: str) -> Location:
     if found := _at_prefix(path):
         return found
     if storage.is_folder(path):
@@ -37,6 +50,7 @@ def locate(path: str) -> Location:
     if found := _at_prefix(_V2_ENDING.sub("", path)):
         return found.noting(f"Your own code must pass the prefix {found.prefix}, not the name of one of its files.")
     if not storage.is_file(path):
+        storage.require_access(f"{path}.index")
         raise InputError(_nothing_at(path))
     if name in SAVED_MODEL_FILES:
         return _in_folder(folder)
@@ -75,13 +89,30 @@ def v1_checkpoint_at(prefix: str) -> Location | None:
 
 def prefixes_in(folder: str) -> list[str]:
     """The names of the checkpoints in a folder."""
-    found = set()
-    for name in storage.names_in(folder):
-        if name.endswith(".index"):
-            found.add(name.removesuffix(".index"))
-        elif not _V2_ENDING.search(name) and "tfevents" not in name and is_table(os.path.join(folder, name)):
-            found.add(_V1_SHARD.sub("", name))
+    names = storage.names_in(folder)
+    found = {name.removesuffix(".index") for name in names if name.endswith(".index")}
+    others = [name for name in names if not _V2_ENDING.search(name) and "tfevents" not in name]
+    if storage.is_url(folder):
+        others = _likely_tables(folder, others, set(names))
+    found.update(_V1_SHARD.sub("", name) for name in others if is_table(os.path.join(folder, name)))
     return sorted(found)
+
+
+def _likely_tables(folder: str, names: list[str], all_names: set[str]) -> list[str]:
+    """Only its content shows a V1 checkpoint, and in a bucket each look is a request.
+
+    So one file stands for all whose names differ only in their numbers, and only a few such series are tried.
+    """
+    series = defaultdict(list)
+    for name in names:
+        series[_NUMBER.sub("0", name)].append(name)
+
+    def evidence(members: list[str]) -> tuple[bool, bool, bool]:
+        stem = _V1_SHARD.sub("", members[0])
+        return f"{stem}.meta" in all_names, "ckpt" in stem, "model" in stem
+
+    tried = sorted(series.values(), key=evidence, reverse=True)[:_REMOTE_LOOKS]
+    return [name for members in tried if is_table(os.path.join(folder, members[0])) for name in members]
 
 
 def files_with(path: str) -> list[str]:
@@ -166,7 +197,7 @@ def _read_state(path: str) -> str | None:
     from google.protobuf import text_format
 
     try:
-        state = text_format.Parse(storage.read(path).decode("utf-8-sig"), protos.CheckpointState())
+        state = text_format.Parse(storage.peek(path).decode("utf-8-sig"), protos.CheckpointState())
     except (text_format.ParseError, UnicodeError):
         return None
     return str(state.model_checkpoint_path).replace("\0", "") or None
@@ -175,7 +206,7 @@ def _read_state(path: str) -> str | None:
 def _newest(folder: str) -> Location:
     names = prefixes_in(folder)
     if not names:
-        raise InputError(_lost_index(folder) or _nothing_in(folder))
+        raise InputError(_lost_index(folder) or orbax_folder(folder) or _nothing_in(folder))
     steps = [step for name in names if (step := _STEP.fullmatch(name))]
     if len(names) > 1 and (len(steps) < len(names) or len({step.group(1, 3) for step in steps}) > 1):
         raise InputError(f"{folder} holds several checkpoints ({some(names)}). Name the one that you mean.")
@@ -185,7 +216,10 @@ def _newest(folder: str) -> Location:
 
 
 def _nothing_in(folder: str) -> str:
-    below = [os.path.join(folder, name) for name in storage.names_in(folder)[:200]]
+    paths = [os.path.join(folder, name) for name in storage.names_in(folder)[:_LOCAL_LOOKS]]
+    below = list(filter(storage.is_folder, paths))
+    if storage.is_url(folder):
+        below = below[:_REMOTE_LOOKS]
     hints = [
         path
         for path in below
@@ -193,6 +227,10 @@ def _nothing_in(folder: str) -> str:
     ]
     if hints:
         return f"{folder} holds no checkpoint itself. Try {some(hints, joiner='or')}."
+    if orbax := next(filter(None, map(orbax_folder, below)), None):
+        return f"{folder} holds no TensorFlow checkpoint. {orbax}"
+    for path in below:
+        storage.require_access(path)
     if any(map(storage.event_files, (folder, *below))):
         return f"{folder} holds no checkpoint, but it has event files. `tfinspect logs` reads those."
     return f"{folder} holds no checkpoint: it has no .index file and no V1 checkpoint. Check the path."

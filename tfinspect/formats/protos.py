@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from tensorboard.compat.proto import meta_graph_pb2
 
-from tfinspect.core.errors import FormatError
+from tfinspect.core.errors import FormatError, LimitError
 from tfinspect.core.tensors import Shape
 
 Message: TypeAlias = Any
@@ -81,6 +81,8 @@ def declared_shape(proto: Message) -> Shape | None:
 def stored_shape(proto: Message) -> Shape:
     """The shape of a tensor that has values, which must be fully known."""
     shape = declared_shape(proto)
-    if shape is None or len(shape) > MAX_RANK or any(length < 0 for length in shape):
+    if shape is None or any(length < 0 for length in shape):
         raise FormatError("a tensor has an impossible shape")
+    if len(shape) > MAX_RANK:
+        raise LimitError(f"a tensor has over {MAX_RANK} axes")
     return shape

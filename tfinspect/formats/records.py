@@ -3,6 +3,7 @@
 Record:  payload length (u64), checksum of those 8 bytes, payload, checksum of the payload.
 """
 
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from tfinspect.core import crc
 from tfinspect.core.tensors import CHUNK_BYTES
 from tfinspect.formats import storage
+from tfinspect.formats.snapshots import Snapshot
 
 _HEADER = struct.Struct("<QI")
 HEADER_BYTES, CHECKSUM_BYTES = _HEADER.size, 4
@@ -38,7 +40,7 @@ def payload_length(header: bytes) -> int | None:
 
 
 def is_record_file(path: str) -> bool:
-    return payload_length(storage.read(path, 0, HEADER_BYTES)) is not None
+    return payload_length(storage.peek(path, 0, HEADER_BYTES)) is not None
 
 
 def framed(payload: bytes) -> bytes:
@@ -51,7 +53,7 @@ class RecordFile:
 
     def __init__(self, path: str, file: BufferedReader) -> None:
         self.path, self.file = path, file
-        self.size = storage.size(path) or 0
+        self.size = file.seek(0, os.SEEK_END)
         self.gaps: list[Gap] = []
 
     def record_at(self, offset: int) -> tuple[bytes | None, int]:
@@ -92,9 +94,9 @@ class RecordFile:
         return stop
 
 
-def intact_records(path: str) -> Iterator[bytes]:
-    with storage.reading(path) as file:
-        records, offset = RecordFile(path, file), 0
+def intact_records(snapshot: Snapshot) -> Iterator[bytes]:
+    with snapshot.reading() as file:
+        records, offset = RecordFile(snapshot.path, file), 0
         while offset < records.size:
             payload, offset = records.record_at(offset)
             if payload is not None:

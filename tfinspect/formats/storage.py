@@ -1,27 +1,24 @@
 """The one seam through which input files are found and read, on a disk or behind a URL."""
 
+import errno
 import os
 import posixpath
-import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from io import BufferedReader, FileIO
-from typing import Any
+from io import BufferedReader
 
 from tfinspect.core.errors import InputError, UsageError
+from tfinspect.core.urls import has_secret, without_secret
 from tfinspect.formats import remote
+from tfinspect.formats.remote import is_url as is_url
+from tfinspect.formats.snapshots import AnyVersion, GrowingSnapshot, Snapshot, unreadable
 
 UNFINISHED = ".tfinspect-unfinished-"  # starts the name of a folder that output is staged in
-
-_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+_SYSTEM_FOLDER = "lost+found"  # at the top of a disk, for its administrator alone
 
 PathLike = str | os.PathLike[str]
-
-
-def is_url(path: str) -> bool:
-    return _URL.match(path) is not None
 
 
 def path_text(path: object) -> str:
@@ -36,12 +33,22 @@ def path_text(path: object) -> str:
 def as_path(path: PathLike) -> str:
     """A path that the user gave."""
     path = path_text(path)
+    refuse_secret(path)
     return remote.accept(path) if is_url(path) else os.path.expanduser(path)
+
+
+def refuse_secret(text: str) -> None:
+    """What the user gives ends up in reports and logs."""
+    if has_secret(text):
+        raise InputError(
+            f"{without_secret(text)} was given with a password or a query. Leave that out, and put credentials in "
+            "the environment or in fsspec's configuration."
+        )
 
 
 def tidy(path: str) -> str:
     """The path without `.` and `..`."""
-    start = found.end() if (found := _URL.match(path)) else 0
+    start = found.end() if (found := remote.URL_START.match(path)) else 0
     return path[:start] + posixpath.normpath(path[start:].replace(os.sep, "/")) if start else os.path.normpath(path)
 
 
@@ -109,25 +116,49 @@ def names_in(folder: str) -> list[str]:
     return sorted(name for name in names if not name.startswith(UNFINISHED))
 
 
-@contextmanager
-def reading(path: str) -> Iterator[BufferedReader]:
+def require_access(path: str) -> None:
+    """Raise if permissions hide this path, or what is in this folder. To the functions above, that looks absent."""
+    if is_url(path) or not is_allowed(path):  # a bucket's refusal is an error anyway
+        return
+    try:
+        if stat.S_ISDIR(os.stat(path or ".").st_mode):
+            os.scandir(path or ".").close()
+            os.stat(os.path.join(path, os.curdir))  # listing a folder and entering it are separate permissions
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return
+    except OSError as error:
+        if error.errno not in (errno.ELOOP, errno.ENAMETOOLONG):
+            raise unreadable(path or ".", error) from error
+
+
+def snapshot(path: str, kind: type[Snapshot] = Snapshot) -> Snapshot:
+    """An input file as it is now. A reader that comes back to a file keeps this, and so sees one version."""
     if not is_file(path):  # also keeps us from blocking on a pipe or a device
+        require_access(path)
         raise InputError(f"{path}: no such file. Check the path.")
     if (inputs := _noted.get()) is not None:
         inputs.add(path)
-    try:
-        raw: Any = remote.RangedFile(path) if is_url(path) else FileIO(path)
-        with BufferedReader(raw) as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the file's permissions.") from error
+    return kind(path)
+
+
+def growing_snapshot(path: str) -> Snapshot:
+    """For an event file."""
+    return snapshot(path, GrowingSnapshot)
+
+
+def reading(path: str) -> AbstractContextManager[BufferedReader]:
+    """One version of a file, for one pass over it."""
+    return snapshot(path).reading()
 
 
 def read(path: str, offset: int = 0, length: int = -1) -> bytes:
-    """Up to `length` bytes; a negative offset counts from the end."""
-    with reading(path) as file:
-        file.seek(offset if offset >= 0 else max(0, file.seek(0, os.SEEK_END) + offset))
-        return file.read(length if length >= 0 else size(path))
+    """Up to `length` bytes of one version; a negative offset counts from the end."""
+    return snapshot(path).read(offset, length)
+
+
+def peek(path: str, offset: int = 0, length: int = -1) -> bytes:
+    """As `read`, to see what kind of file this is. It may be growing or changing."""
+    return snapshot(path, AnyVersion).read(offset, length)
 
 
 def event_files(folder: str) -> list[str]:
@@ -136,14 +167,24 @@ def event_files(folder: str) -> list[str]:
     return list(filter(is_file, (os.path.join(folder, name) for name in names)))
 
 
-def folders_under(root: str, most: int | None = None) -> Iterator[tuple[str, str]]:
+def folders_under(root: str, most: int | None = None, skip_unreadable: bool = False) -> Iterator[tuple[str, str]]:
     """The root and every folder in it, each once, as its name relative to the root and its path."""
     queue = [(".", root)] if is_folder(root) else []
     seen: set[str] = set()
     for name, folder in queue:
         if (real := os.path.realpath(folder)) not in seen and len(seen) != most:
             seen.add(real)
+            inner = [other for other in names_in(folder) if other != _SYSTEM_FOLDER]
+            if not skip_unreadable:
+                _require_access_within(folder, inner)
             yield name, folder
-            inner = names_in(folder)
             paths = ((f"{name}/{other}".removeprefix("./"), os.path.join(folder, other)) for other in inner)
             queue += [each for each in paths if is_folder(each[1])]
+
+
+def _require_access_within(folder: str, names: list[str]) -> None:
+    """A link may lead to a run, or an event file, in a place that is closed to us."""
+    require_access(folder)
+    for name in names:
+        if os.path.islink(path := os.path.join(folder, name)):
+            require_access(path)

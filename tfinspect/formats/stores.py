@@ -3,7 +3,7 @@
 import os
 import re
 
-from tfinspect.core.errors import InputError
+from tfinspect.core.errors import AccessError, InputError
 from tfinspect.core.names import natural_order
 from tfinspect.core.tensors import TensorStore
 from tfinspect.core.words import some
@@ -25,6 +25,8 @@ def open_store(path: storage.PathLike) -> TensorStore:
         return store
     try:
         found = locate(path)
+    except AccessError:
+        raise
     except InputError as error:
         if os.path.basename(path) not in SAVED_MODEL_FILES and _is_lone_graph(path):
             raise InputError(f"{path} is a graph, not a checkpoint. `tfinspect graph` shows it.") from error
@@ -39,7 +41,7 @@ def open_keras_file(path: str) -> TensorStore | None:
         path = _only_keras_file(path) or path
     if storage.is_file(index := _SHARD.sub(".weights.json", path)):
         path = index
-    head = storage.read(path, 0, 512) if storage.is_file(path) else b""
+    head = storage.peek(path, 0, 512) if storage.is_file(path) else b""
     if head.startswith(_HDF5):
         from tfinspect.formats.hdf5 import Hdf5Store
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tfinspect.core import crc
-from tfinspect.core.errors import FormatError
+from tfinspect.core.errors import FormatError, LimitError
 from tfinspect.formats import storage, varint
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
@@ -31,16 +31,15 @@ Entry = tuple[bytes, bytes]
 
 def is_table(path: str) -> bool:
     with storage.noting_inputs():  # apart from the caller's: a folder's files are all tried, earlier outputs too
-        return storage.is_file(path) and storage.read(path, -len(MAGIC)) == MAGIC
+        return storage.is_file(path) and storage.peek(path, -len(MAGIC)) == MAGIC
 
 
 class Table:
     """Reads blocks on demand and verifies each."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
-        self._size = storage.size(path) or 0
-        footer = storage.read(path, -_FOOTER_BYTES)
+        self.file = storage.snapshot(path)
+        footer = self.file.read(-_FOOTER_BYTES)
         if len(footer) < _FOOTER_BYTES or not footer.endswith(MAGIC):
             raise FormatError("it does not end as a checkpoint table does, so it was probably cut short")
         after_metaindex = varint.decode(footer, varint.decode(footer, 0)[1])[1]
@@ -70,9 +69,9 @@ class Table:
     def _block(self, handle: bytes) -> dict[bytes, bytes]:
         offset, position = varint.decode(handle, 0)
         size, _ = varint.decode(handle, position)
-        if offset + size + _TRAILER_BYTES > self._size:
+        if offset + size + _TRAILER_BYTES > self.file.size:
             raise FormatError(f"a block at byte {offset:,} runs past the end of the file")
-        stored = storage.read(self._path, offset, size + _TRAILER_BYTES)
+        stored = self.file.read(offset, size + _TRAILER_BYTES)
         if crc.masked(memoryview(stored)[:-4]) != int.from_bytes(stored[-4:], "little"):
             raise FormatError(f"the block at byte {offset:,} fails its checksum")
         if stored[size] == _SNAPPY:
@@ -108,7 +107,7 @@ def _entries(block: bytes) -> dict[bytes, bytes]:
             unshared, position = varint.decode(block, position)
             length, position = varint.decode(block, position)
             if shared + unshared > MAX_KEY_BYTES or (room := room - shared) < 0:
-                raise FormatError(f"a key is longer than {MAX_KEY_BYTES:,} bytes, or the keys expand too far")
+                raise LimitError(f"a key is longer than {MAX_KEY_BYTES:,} bytes, or the keys expand too far")
         if shared > len(key):
             raise FormatError("a key is malformed")
         value_start = position + unshared

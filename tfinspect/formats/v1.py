@@ -24,6 +24,9 @@ class V1Checkpoint(TensorStore):
         for file in files:
             with blaming(file):
                 self._add_shard(file)
+        if len(files) > 1:  # another save may have begun between two shards
+            for table in self._tables.values():
+                table.file.require_unchanged()
         self.infos = dict(sorted(self.infos.items()))
 
     def _add_shard(self, file: str) -> None:

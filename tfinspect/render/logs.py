@@ -70,6 +70,12 @@ def cleaned_page(cleaned: "Cleaned", page: Page) -> None:
     page.paragraph(
         f"Left out: any damaged records, and {count(cleaned.values_replaced, 'value')} that a restart replaced."
     )
+    if separated := [name for names in cleaned.separated.values() for name in names]:
+        page.paragraph(
+            f"Written apart, as {count(len(separated), 'run')}: {some(separated)}. Such a run holds a segment that "
+            "is not part of the main curve, such as a false start, a second evaluation or an abandoned end."
+        )
     tags = [tag if run == "." else f"{tag} in {run}" for run, each in cleaned.overlapping.items() for tag in each]
-    why = "They may count within each epoch, come from writers that ran side by side, or be out of order."
-    page.notes([f"Steps still go back in {some(tags)}, since no restart is certain there. {why}"] * bool(tags))
+    if tags:
+        why = "They may count within each epoch, or be out of order."
+        page.notes([f"Steps still go back in {some(tags)}, since no restart is certain there. {why}"])

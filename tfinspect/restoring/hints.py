@@ -138,7 +138,9 @@ def read_rules(rules: Rules | None) -> tuple[Rule, ...]:
     found: list[Rule] = []
     for item in _texts(rules, takes):
         text = os.fspath(item)
-        is_rule = isinstance(item, str) and "=" in text and not storage.is_file(text)
+        storage.refuse_secret(text)
+        is_file = storage.is_url(text) or storage.is_file(os.path.expanduser(text))
+        is_rule = isinstance(item, str) and "=" in text and not is_file
         found += [_parse(text, f"--map {text}", text)] if is_rule else _read_file(storage.as_path(text))
     return tuple(found)
 
@@ -146,6 +148,7 @@ def read_rules(rules: Rules | None) -> tuple[Rule, ...]:
 def _read_file(path: str) -> list[Rule]:
     size = storage.size(path)
     if size is None:
+        storage.require_access(path)
         raise UsageError(f"--map {path}: this is neither a VARIABLE=KEY rule nor a file of such rules.")
     if size > MAX_MAP_BYTES:
         raise InputError(f"{path} is too large for a map file. It should hold one VARIABLE=KEY rule on each line.")
@@ -160,6 +163,7 @@ def _read_file(path: str) -> list[Rule]:
 
 
 def _parse(text: str, where: str, argument: str) -> Rule:
+    storage.refuse_secret(text)
     sides = [_clean(side) for side in text.rstrip(",;").split("=")]
     if len(sides) != 2 or not all(sides):
         raise UsageError(f"{where}: expected one rule of the form VARIABLE=KEY, found {text[:80]!r}.")

@@ -16,6 +16,7 @@ import numpy as np
 
 from tfinspect.core.errors import InputError
 from tfinspect.core.tensors import Array
+from tfinspect.core.urls import has_secret, without_secret
 from tfinspect.formats import output, storage
 from tfinspect.formats.sniff import impostor
 from tfinspect.training.data import Data, one_hot
@@ -64,28 +65,29 @@ def _find(folder: str, name: str) -> str:
     spellings = [spelling + ending for spelling in (name, name.replace("-idx", ".idx")) for ending in ("", ".gz")]
     if found := next(filter(storage.is_file, (os.path.join(folder, spelling) for spelling in spellings)), None):
         return found
+    storage.require_access(folder)
     raise InputError(f"{folder} has no {name}. {_SUPPLY}")
 
 
 def _read_idx(path: str) -> Array:
     """Two zero bytes, the type (8 for bytes), the rank, each length as a big-endian u32, the values."""
-    gzipped = storage.read(path, 0, 2) == b"\x1f\x8b"  # browsers unpack downloads without renaming them
-    try:
-        with storage.reading(path) as raw:
+    gzipped = storage.peek(path, 0, 2) == b"\x1f\x8b"  # browsers unpack downloads without renaming them
+    with storage.reading(path) as raw:
+        try:
             file = gzip.GzipFile(fileobj=raw) if gzipped else raw
             kind, rank = struct.unpack(">3sB", file.read(4))
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
             if kind != b"\0\0\x08" or math.prod(shape) > MAX_BYTES:
                 raise ValueError
             return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
-    except (InputError, ValueError, EOFError, struct.error, zlib.error) as error:
-        what = None if gzipped else impostor(path)
-        raise InputError(what or f"{path} is not a whole idx file. Download it again.") from error
+        except (gzip.BadGzipFile, ValueError, EOFError, struct.error, zlib.error) as error:
+            what = None if gzipped else impostor(path)
+            raise InputError(what or f"{path} is not a whole idx file. Download it again.") from error
 
 
 def _read_npz(path: str) -> dict[str, Array]:
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        with storage.reading(path) as file, np.load(file, allow_pickle=False) as archive:
             if any(member.file_size > MAX_BYTES for member in archive.zip.infolist()):
                 raise ValueError
             return {key: archive[key] for key in _FILES}
@@ -94,7 +96,7 @@ def _read_npz(path: str) -> dict[str, Array]:
 
 
 def _download() -> str:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfinspect", "mnist")
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfinspect", "mnist").expanduser()
     base = os.environ.get("TFINSPECT_MNIST_URL", URL).rstrip("/")
     for name, expected in SHA256.items():
         if (folder / name).is_file() and hashlib.sha256((folder / name).read_bytes()).hexdigest() == expected:
@@ -103,7 +105,8 @@ def _download() -> str:
             with urllib.request.urlopen(f"{base}/{name}", timeout=_TIMEOUT_SECONDS) as response:
                 data = response.read(MAX_BYTES >> 5)
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise InputError(f"Could not download {base}/{name} ({error}). {_SUPPLY}") from error
+            cause = type(error).__name__ if has_secret(base) else error  # its text may repeat part of the address
+            raise InputError(f"Could not download {without_secret(base)}/{name} ({cause}). {_SUPPLY}") from None
         if hashlib.sha256(data).hexdigest() != expected:
             raise InputError(f"{base}/{name} does not have MNIST's checksum, so it was not kept. {_SUPPLY}")
         output.write_file(str(folder / name), data, inputs=(), overwrite=True)

@@ -53,15 +53,11 @@ def averaged(values: Array, most: int) -> Array:
         return np.asarray(np.add.reduceat(values, bounds[:-1], dtype=float) / np.diff(bounds))
 
 
-def superseded(steps: Array, restarts: Mapping[int, int] | None = None) -> Iterator[tuple[int, int, int]]:
-    """The start and end of each stretch that lies at or past the step of a later restart, and that step.
-
-    `restarts` has a step for some of the segments' starts. By default each segment restarts from its first step.
-    """
-    starts, step = segment_starts(steps).tolist(), None
-    restarts = {start: int(steps[start]) for start in starts[1:]} if restarts is None else restarts
-    for start, end in reversed(list(pairwise(starts))):
-        if end in restarts and (step is None or restarts[end] < step):
-            step = restarts[end]
-        if step is not None and (first := start + int(steps[start:end].searchsorted(step))) < end:
-            yield first, end, step
+def superseded(steps: Array) -> Iterator[tuple[int, int]]:
+    """The start and end of each stretch that lies at or past the first step of a later segment."""
+    earliest = np.inf
+    for start, end in reversed(list(pairwise(segment_starts(steps).tolist()))):
+        earliest = min(earliest, steps[end])
+        first = start + int(steps[start:end].searchsorted(earliest))
+        if first < end:
+            yield first, end

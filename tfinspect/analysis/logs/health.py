@@ -67,6 +67,7 @@ class _Digest(NamedTuple):
 def logs(logdir: storage.PathLike, *, match: str | Sequence[str] = (), runs: str | Sequence[str] = ()) -> Logs:
     """List a logdir's runs, tags and checkpoints, and diagnose them. `match` and `runs` keep only some."""
     path = storage.as_path(logdir)
+    storage.require_access(path)
     files = find_runs(path) if storage.is_folder(path) or storage.is_file(path) else {}
     if not files and not storage.is_folder(path):
         raise InputError(f"{path}: no such folder. {_where_else(path)}")
@@ -168,7 +169,8 @@ def _where_else(path: str) -> str:
     if storage.is_url(path):  # a bucket is too slow to search
         return "Check where the program's summary writer points."
     parent = os.path.dirname(os.path.normpath(path)) or "."
-    nearby = [folder for _, folder in storage.folders_under(parent, _FOLDERS_TO_SEARCH) if storage.event_files(folder)]
+    around = storage.folders_under(parent, _FOLDERS_TO_SEARCH, skip_unreadable=True)
+    nearby = [folder for _, folder in around if storage.event_files(folder)]
     if not nearby:
         return "None are nearby either. Check where the program's summary writer points."
     return f"There are event files in {some([os.path.normpath(folder) for folder in nearby])}."

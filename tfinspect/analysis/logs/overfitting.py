@@ -32,7 +32,7 @@ def losses_of(scalars: Mapping[str, Series]) -> dict[str, Loss]:
 
 def _smoothed(series: Series) -> Loss:
     kept = np.isfinite(series.value)
-    for first, end, _ in superseded(series.step):
+    for first, end in superseded(series.step):
         kept[first:end] = False
     points = slice(None) if kept.all() else kept
     return Loss(averaged(series.step[points], _POINTS), averaged(series.value[points], _POINTS))

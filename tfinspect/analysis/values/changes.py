@@ -13,10 +13,11 @@ from tfinspect.analysis.filters import require_match
 from tfinspect.analysis.parallel import work_through
 from tfinspect.analysis.values.distances import Distance, combined, distance
 from tfinspect.analysis.values.moments import blocks_of, in_blocks, is_numeric
-from tfinspect.core.errors import InputError
+from tfinspect.core.errors import AccessError, InputError
 from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import scope_and_leaf, select
 from tfinspect.core.partitions import join_named_parts
+from tfinspect.core.roles import with_slots_like
 from tfinspect.core.tensors import Array, Shape, TensorStore, fixed_size
 from tfinspect.display.displayed import Displayed
 from tfinspect.formats.storage import PathLike
@@ -86,8 +87,8 @@ def diff(a: PathLike, b: PathLike, *, match: str | Sequence[str] = (), map: Rule
 class _Comparison:
     def __init__(self, a: Saved, b: Saved, hints: Hints) -> None:
         self._saved = a, b
-        self._a = with_cells_for(b.model, join_named_parts(a.model, b.model))
-        self._b = with_cells_for(a.model, join_named_parts(b.model, a.model))
+        self._a = with_cells_for(b.model, join_named_parts(with_slots_like(a.model, b.model), b.model))
+        self._b = with_cells_for(a.model, join_named_parts(with_slots_like(b.model, a.model), a.model))
         matching = match_models(self._b, self._a, hints)
         self._pairs = matching.pairs | matching.reshaped
         self._evidence: dict[str, str] = dict(matching.evidence)
@@ -156,6 +157,8 @@ class _Comparison:
                     self._by_checksum[form][a.checksum(each.key or "")].append(each)
             found = self._by_checksum[form].get(b.checksum(variable.key or ""), [])
             varied = len(found) == 1 and any((block != block[0]).any() for block in blocks_of(b, variable.key or ""))
+        except AccessError:
+            raise
         except InputError:
             return None
         return found[0] if varied and self._compare(found[0], variable).status == Kind.IDENTICAL else None
@@ -172,6 +175,8 @@ class _Comparison:
                 and a.infos[before.key or ""].slices == b.infos[after.key or ""].slices
             )
             found = distance(_blocks(a, before, cut_alike), _blocks(b, after, cut_alike))
+        except AccessError:
+            raise
         except InputError as error:
             return _Outcome(Kind.DAMAGED, damage=str(error))
         return _Outcome(Kind.CHANGED if found.largest else Kind.IDENTICAL, found)

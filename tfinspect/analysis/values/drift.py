@@ -28,6 +28,7 @@ class Drift:
 def drift(folder: storage.PathLike) -> Drift:
     """Compare a folder's checkpoints in turn. Of many, an even sample is taken that includes the first and last."""
     folder = storage.as_path(folder)
+    storage.require_access(folder)
     names = checkpoints_in(folder)
     if not names:
         raise InputError(f"{folder} is not a folder with checkpoints in it. Name the folder that a run saved them in.")

@@ -14,7 +14,7 @@ from tfinspect.analysis.parallel import work_through
 from tfinspect.analysis.values.listing import Entry, entries_of
 from tfinspect.analysis.values.moments import Moments, blocks_of, computable, in_blocks, is_numeric
 from tfinspect.core import dtypes
-from tfinspect.core.errors import InputError, UsageError
+from tfinspect.core.errors import AccessError, InputError, UsageError
 from tfinspect.core.model import Role
 from tfinspect.core.names import not_found
 from tfinspect.core.tensors import Array, Shape, TensorStore
@@ -94,6 +94,8 @@ def stats(path: PathLike, *, match: str | Sequence[str] = ()) -> Stats:
             if is_numeric(entry.dtype):
                 return _measured(entry, blocks_of(store, entry.key, any_order=True))
             store.read(entry.key)
+        except AccessError:
+            raise
         except InputError as error:
             return _blank(entry)._replace(damage=str(error))
         return _blank(entry)
