@@ -55,7 +55,7 @@ def test_keras_slots_are_known_by_name(name):
 
 
 @pytest.fixture
-def graph_on_one_side():
+def graph_on_one_side(here):
     build = word_vectors(lambda: v1.train.AdamOptimizer(name="Mine"))
     save(build, write_meta_graph=False)
     save(build, "new/model.ckpt")

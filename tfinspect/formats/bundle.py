@@ -55,6 +55,7 @@ class Bundle(TensorStore):
         self.files = (self._index_path, *self._shards)
         self._index = table.file
         self._data = {shard: Snapshot(self._shards[shard]) for shard in self._ends}
+        self._unchecked: dict[str, Snapshot] = {}  # the shards that have been read, by path
 
     def _read_header(self) -> Message:
         if b"" not in self._table:
@@ -125,7 +126,10 @@ class Bundle(TensorStore):
     def _reading(self, key: str, entry: Message, shape: Shape) -> Iterator[Snapshot]:
         """The entry's shard. Bytes of another save fail their checksum, so versions are compared only on failure."""
         try:
-            yield storage.snapshot(self._checked_path(key, entry, shape), AnyVersion)
+            path = self._checked_path(key, entry, shape)
+            if path not in self._unchecked:
+                self._unchecked[path] = storage.snapshot(path, AnyVersion)
+            yield self._unchecked[path]
         except InputError:
             if entry.shard_id in self._data:
                 self._require_unchanged(entry.shard_id)

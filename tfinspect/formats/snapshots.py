@@ -22,7 +22,7 @@ _NO_WAITING = getattr(os, "O_NONBLOCK", 0)  # a pipe may have taken the file's p
 class Snapshot:
     """The version of a file that was there when this was made. No file stays open between reads."""
 
-    _needs_versions = True  # which may cost a request for each remote read
+    _needs_versions = True  # which cost a system call for each read, or a request
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -37,6 +37,9 @@ class Snapshot:
         """If a read fails, that is the error, whatever a parser in the block makes of it."""
         try:
             with self._open() as source:
+                if isinstance(source, _DiskFile) and not self._needs_versions:
+                    yield io.BufferedReader(source)
+                    return
                 raw: Any = _CheckedFile(self, source)
                 try:
                     yield io.BufferedReader(raw)
