@@ -48,7 +48,7 @@ def test_a_users_files_in_our_folder_are_kept(cli, is_old):
     (FOLDER / "train/events.out.tfevents.1.mine").write_text("mine")
     tfinspect.fix(FOLDER, FOLDER, FOLDER / "best/model.ckpt")
     theirs = {path: data for path, data in contents(FOLDER).items() if path not in ours}
-    assert "did not write were kept" in cli("run", "line.py", "--force").words
+    assert "were kept, and moved" in cli("run", "line.py", "--force").words
     assert contents(KEPT) == theirs
 
 

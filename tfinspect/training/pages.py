@@ -25,7 +25,7 @@ def heading_page(scenario: "Scenario", moved_to: str | None, deleted: bool) -> P
     page.line((f"== {scenario.name} ".ljust(page.width, "="), "bold blue"))
     page.paragraph(scenario.title, "bold")
     if moved_to and deleted:
-        page.paragraph(f"Files that tfinspect did not write were kept, and moved to {moved_to}.")
+        page.paragraph(f"Files that are not known to be the last run's were kept, and moved to {moved_to}.")
     elif moved_to:
         page.paragraph(f"The last run was moved to {moved_to}.", "dim")
     return page
