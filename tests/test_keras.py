@@ -70,14 +70,17 @@ def test_unnamed_look_alikes_with_one_more_are_ambiguous(library, path):
         tfinspect.restore(path, model)
 
 
-def test_unnamed_look_alikes_that_could_have_swapped_unseen_are_ambiguous():
-    def build(*activations):
+def test_unnamed_look_alikes_are_doubted_only_on_a_sign_of_an_edit():
+    def build(*activations, classes=1):
         return keras.Sequential(
-            [keras.Input((4,)), *(keras.layers.Dense(4, each) for each in activations), keras.layers.Dense(1)]
+            [keras.Input((4,)), *(keras.layers.Dense(4, each) for each in activations), keras.layers.Dense(classes)]
         )
 
-    write(build("relu", "tanh"), "w.weights.h5")
-    assert tfinspect.check("w.weights.h5", build("tanh", "relu")).verdict == "unsure"
+    saved = write(build("relu", "tanh"), "w.weights.h5")
+    write(saved, "whole.keras")
+    assert agrees("w.weights.h5", build("relu", "tanh")).verdict == "right"
+    assert tfinspect.check("whole.keras", build("tanh", "relu")).verdict == "unsure"
+    assert tfinspect.check("w.weights.h5", build("tanh", "relu", classes=2)).variables[0].status == "ambiguous"
 
 
 @pytest.mark.parametrize(

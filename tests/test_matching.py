@@ -42,7 +42,7 @@ def test_look_alike_insertion_is_ambiguous_until_one_answer_settles_it():
     report = check(chain("relu", "relu"), chain("relu", "relu", "relu"))
     assert statuses(report) == ["ambiguous"] * 6 + ["moved"] * 2
     assert report.variables[2].candidates == ("Variable", "Variable_2")
-    assert "--new Variable" in report.advice
+    assert "--new" in report.advice and "--by-order" not in report.advice and "=Variable" not in report.advice
     assert statuses(tfinspect.check("old", "new.meta", new="Variable_2")) == ["ok", "ok", "new", "new"] + ["moved"] * 4
     assert statuses(tfinspect.check("old", "new.meta", map="Variable_2=Variable"))[:4] == [
         "new",

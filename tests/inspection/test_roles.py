@@ -73,7 +73,6 @@ def test_diff_learns_the_slots_from_the_side_that_has_a_graph():
         }
 
 
-@pytest.mark.xfail(strict=True, reason="Diagnosis does not call with_slots_like yet")
 @pytest.mark.usefixtures("graph_on_one_side")
 def test_check_learns_the_slots_from_the_model():
     report = tfinspect.check("old", "new")

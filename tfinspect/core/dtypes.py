@@ -93,3 +93,7 @@ def to_numpy(name: str) -> np.dtype[Any]:
     if not in_numpy(name):
         import ml_dtypes  # noqa: F401  (teaches numpy bfloat16 and the other narrow types)
     return np.dtype(name)
+
+
+def name_of_array(array: np.ndarray[Any, np.dtype[Any]]) -> str:
+    return "string" if array.dtype.kind in "OSU" else array.dtype.name

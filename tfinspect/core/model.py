@@ -1,12 +1,14 @@
 """The description that both sides of a restore are reduced to, whatever their format."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from tfinspect.core.tensors import Array, Box, Shape, TensorInfo, box_shape
 from tfinspect.core.wiring import Wiring
+
+KERAS_1, THEANO = "Keras 1's", "Theano's"  # in the layout of a convolution's kernel
 
 
 class Role(StrEnum):
@@ -15,6 +17,7 @@ class Role(StrEnum):
     OPTIMIZER = "optimizer"  # optimizer state that belongs to no single weight
     AVERAGE = "average"  # a weight's moving average
     COUNTER = "counter"
+    TABLE = "table"  # a hash table, an iterator or other state that is saved as a whole
     METADATA = "metadata"
 
     @property
@@ -32,6 +35,7 @@ _ROLE_WORDS = {
     Role.OPTIMIZER: "optimizer state",
     Role.AVERAGE: "moving average",
     Role.COUNTER: "counter",
+    Role.TABLE: "table or other state",
     Role.METADATA: "metadata",
 }
 
@@ -50,6 +54,7 @@ class Derivation(NamedTuple):
     keys: tuple[str, ...]
     compute: Callable[..., Array]  # takes their values in that order
     layout: str  # what they are stored as
+    by_keras_2: bool = True  # in an `.h5` file, whether Keras 2's loader does the same
 
 
 class Variable(NamedTuple):
@@ -58,7 +63,7 @@ class Variable(NamedTuple):
     dtype: str
     key: str | None = None  # where it is stored or, in a model, the key that its loader asks for
     role: Role = Role.WEIGHT
-    owners: tuple[str, ...] = ()  # the weights that optimizer state or an average serves
+    owners: tuple[str, ...] = ()  # the weights that it serves or, for a table, its neighbours
     slot: str = ""  # which of its owner's companions it is: `Adam_1`
     optimizer: str = ""  # the algorithm that uses it, where that is certain
     trainable: bool = True
@@ -72,6 +77,8 @@ class Variable(NamedTuple):
     aliases: tuple[str, ...] = ()  # the names that identify it, the most telling first, where its key does not
     layout: str = ""  # how its values are arranged, where its shape does not settle that
     derivation: Derivation | None = None
+    tensors: tuple[str, ...] = ()  # for a saved table, all its keys
+    is_unsaved: bool = False  # its layer stores nothing for it, by design: LoRA folds its adapters into the kernel
 
     @property
     def is_parameter(self) -> bool:
@@ -89,6 +96,8 @@ class Variable(NamedTuple):
 
     @property
     def stored_keys(self) -> list[str]:
+        if self.tensors:
+            return list(self.tensors)
         if self.derivation:
             return list(dict.fromkeys(self.derivation.keys))
         return [self.key] if self.key is not None else [part.key for part in self.parts if part.key is not None]
@@ -112,6 +121,45 @@ class Listed(NamedTuple):
     settings: int  # a hash of its configuration, if known
 
 
+class ListedState(NamedTuple):
+    """One variable in an optimizer's list."""
+
+    name: str
+    owner: str = ""  # the weight that it serves, if it is a slot and that is known
+    kind: str = ""  # `momentum`, if known
+    block: int = 0  # which of the list's runs through the weights it is in
+
+
+class StateList(NamedTuple):
+    """An optimizer whose state is stored as one plain list."""
+
+    path: str
+    name: str  # its own, in plain spelling, if known
+    algorithm: str  # its class, likewise
+    state: tuple[ListedState, ...]
+    is_certain: bool  # the slots' owners were seen or are named, rather than inferred from shapes
+    in_model_order: bool  # it was given the weights in the order that such an inference assumes
+
+    @property
+    def slots_by_owner(self) -> dict[str, list[ListedState]]:
+        slots: dict[str, list[ListedState]] = {}
+        for each in self.state:
+            if each.owner:
+                slots.setdefault(each.owner, []).append(each)
+        return slots
+
+    @property
+    def owners(self) -> list[str]:
+        """The weights that it trains, in its own order."""
+        return list(dict.fromkeys(each.owner for each in self.state if each.owner))
+
+    def could_be(self, other: "StateList") -> bool:
+        """Whether nothing shows that the two are different algorithms."""
+        if self.algorithm and other.algorithm and self.algorithm != other.algorithm:
+            return bool(self.name) and self.name == other.name
+        return True
+
+
 @dataclass(frozen=True)
 class Model:
     """Variables in creation order, and how they are wired if that is known."""
@@ -121,6 +169,15 @@ class Model:
     wiring: Wiring | None = None
     listed: tuple[Listed, ...] = ()
     default_names: frozenset[str] = frozenset()  # further names that are generated: those of its layers' classes
+    optimizers: tuple[StateList, ...] = ()
+    tables: tuple[Variable, ...] = ()  # a graph's; they join the variables only where a restore is checked
+
+    def including(self, tables: Iterable[Variable]) -> "Model":
+        """With these tables among its variables, in place of their separate tensors."""
+        added = {table.name: table for table in tables}
+        keys = {key for table in added.values() for key in table.tensors}
+        rest = {name: each for name, each in self.variables.items() if each.key not in keys}
+        return replace(self, variables=rest | added) if added else self
 
     def in_dataflow_order(self) -> list[Variable]:
         """Weights in the order that they are used, then the rest."""
@@ -150,7 +207,10 @@ class Model:
 
     def describe(self, variable: Variable) -> str:
         """What a variable is, in a few words; nothing for a weight whose place is unknown."""
+        if variable.is_unsaved:
+            return "folded into its layer's saved weights" if variable.owners else "never saved by its layer"
         if variable.role == "weight":
             return self.wiring.describe(variable.name) if self.wiring else ""
         kind = _ROLE_WORDS[variable.role]
-        return f"{kind} of {variable.owners[0]}" if variable.owners and variable.role != Role.OPTIMIZER else kind
+        serves_one = variable.owners and variable.role in (Role.SLOT, Role.AVERAGE)
+        return f"{kind} of {variable.owners[0]}" if serves_one else kind

@@ -4,18 +4,21 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from itertools import pairwise
 
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
 _DEFAULT_NAME = re.compile(
     r"Variable|variable|\d+|"
     # Keras and tf.layers
-    r"dense|(separable_|depthwise_)?conv(olution)?[123]d(_transpose)?|(batch|layer|group|instance)_?normalization|"
+    r"dense|(separable_|depthwise_|de)?conv(olution)?[123]d(_transpose)?|(batch|layer|group|instance)_?normalization|"
     r"embedding|lstm|gru|simple_?rnn|(lstm|gru|simple_rnn)_cell|bidirectional|time_?distributed|p_?re_?lu|"
     r"multi_head_attention|einsum_dense|normalization|sequential|functional|model|"
     # slim, TFLearn and Sonnet
     r"fully_connected|Conv|Conv2d_transpose|SeparableConv2d|BatchNorm|LayerNorm|InstanceNorm|Repeat|Stack|"
     r"FullyConnected|Conv[123]D|BatchNormalization|Embedding|LSTM|GRU|linear|conv_[123]d|batch_norm|"
+    # tables and iterators
+    r"Mutable(Dense)?HashTable|DenseHashTable|(OneShot)?Iterator(V2)?(_STATE)?|"
     # averages that are named after an op
     r"moments|Squeeze"
 )
@@ -60,6 +63,22 @@ def says_something(stem: Iterable[str]) -> bool:
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts `Variable_2` before `Variable_10`."""
     return [int(part) if number % 2 else part for number, part in enumerate(_DIGITS.split(name))]
+
+
+def same_but_for_counters(pairs: Iterable[tuple[str, str]], defaults: Collection[str]) -> bool:
+    """Whether each pair of names is equal, apart from generated counters that still run in the same order.
+
+    `defaults` are further names that get a counter. Building a model a second time gives such names.
+    """
+    counters: dict[str, set[tuple[int, int]]] = {}
+    for mine, theirs in pairs:
+        (base, own), (their_base, other) = split_counter(mine), split_counter(theirs)
+        if base == their_base and (base in defaults or is_default(base)):
+            counters.setdefault(base, set()).add((own, other))
+        elif mine != theirs:
+            return False
+    steps = (step for numbers in counters.values() for step in pairwise(sorted(numbers)))
+    return all(first[0] < second[0] and first[1] < second[1] for first, second in steps)
 
 
 def words_in(names: Iterable[str]) -> frozenset[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -18,6 +18,9 @@ Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]
 """A block of a tensor: start and length on each axis."""
+
+Watch = Callable[[str, str, memoryview], None]
+"""Is shown each chunk of data that is read, with its key and type."""
 
 MAX_FRESH_BYTES = 1 << 35  # for values that a file only declares, and that would have to be made
 CHUNK_BYTES = 1 << 21  # stays in the processor's cache from read to checksum to write, and threads seldom take turns
@@ -70,22 +73,24 @@ class TensorStore(Mapping[str, Array]):
         """Damage that shows without reading any values."""
         return []
 
-    def verify(self, keys: Iterable[str]) -> list[Damage]:
+    def verify(self, keys: Iterable[str], watch: Watch | None = None) -> list[Damage]:
         """Read these tensors and report all that are damaged."""
         found = self.missing_data()
         known = {key for damage in found for key in damage.keys}
         for key in keys:
             if key not in known:
                 try:
-                    self._read_through(key)
+                    self._read_through(key, watch)
                 except DamageError as error:
                     found.append(Damage(str(error), (key,), "DataLossError"))
         return found
 
-    def _read_through(self, key: str) -> None:
-        if dtypes.itemsize(self.infos[key].dtype):
-            for _ in self.chunks(key, any_order=True):
-                pass
+    def _read_through(self, key: str, watch: Watch | None) -> None:
+        dtype = self.infos[key].dtype
+        if dtypes.itemsize(dtype):
+            for chunk in self.chunks(key, any_order=True):
+                if watch:
+                    watch(key, dtype, chunk)
         else:
             self.read(key)
 

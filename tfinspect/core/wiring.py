@@ -29,6 +29,7 @@ class Step:
     channels_first: bool = False
     constant: float | None = None  # the number that an Add adds
     detail: int = 0  # a hash of everything else that affects its result: attributes and constant operands
+    layer: str = field(default="", compare=False)  # the Keras layer that it comes from
 
     @property
     def is_layer(self) -> bool:

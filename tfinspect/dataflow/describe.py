@@ -17,12 +17,14 @@ from tfinspect.dataflow.clutter import backward_nodes
 from tfinspect.dataflow.flat import FlatGraph
 from tfinspect.dataflow.forward import constant_digest, trace_forward
 from tfinspect.dataflow.saver import Request, find_restore_op, saver_requests
+from tfinspect.dataflow.tables import tables_in
 from tfinspect.formats import slices
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.formats.sniff import blaming
 
 _MAX_USERS = 100
+_WARM_START = "checkpoint_initializer"  # what `init_from_checkpoint` calls its restore ops
 
 
 class Graph:
@@ -30,7 +32,7 @@ class Graph:
         self.path, self.meta = file
         with blaming(self.path):
             self.flat = FlatGraph(self.meta.graph_def)
-            restore_op = find_restore_op(self.flat, self.meta.saver_def.restore_op_name)
+            self.restore_op = restore_op = find_restore_op(self.flat, self.meta.saver_def.restore_op_name)
             self.has_saver = restore_op is not None
             self._global = self._collection("variables")
             self._trainable = self._collection("trainable_variables")
@@ -71,7 +73,7 @@ class Graph:
                 variables[name] = variables[name]._replace(layout=wiring.kernel_layout(uses[0][0]))
             if variables[name].role == Role.SLOT:  # only named like one
                 variables[name] = variables[name]._replace(role=Role.WEIGHT, owners=(), slot="")
-        return Model(self.path, variables, wiring).trained_in(self.trained)
+        return Model(self.path, variables, wiring, tables=tables_in(self.flat, self.requests)).trained_in(self.trained)
 
     @cached_property
     def initializers(self) -> dict[str, int]:
@@ -81,7 +83,10 @@ class Graph:
             if len(self.flat.inputs[node]) == 2:
                 name = self.flat.names[self.flat.origin(self.flat.inputs[node][0])]
                 declared = self._global[name].initializer_name if name in self._global else None
-                if self.flat.names[node] in (f"{name}/Assign", declared):
+                source = self.flat.names[self.flat.origin(self.flat.inputs[node][1])]
+                if self.flat.names[node] == declared or _WARM_START in source:  # either replaces the first initializer
+                    found[name] = node
+                elif self.flat.names[node] == f"{name}/Assign":
                     found.setdefault(name, node)
         return found
 

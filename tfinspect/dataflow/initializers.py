@@ -43,6 +43,11 @@ def _computed_by(graph: Graph, node: int, wanted: str, depth: int = 0) -> int:
         else:
             break
     op = flat.ops[node]
+    if op in ops.RESTORES:
+        raise RefusedError(
+            f"{wanted} must start afresh, and in {graph.path} its initializer reads another checkpoint, which is not "
+            "followed from a file. Use file.py:function, or call tfinspect.restore on a session."
+        )
     why = (
         "it has no initializer"
         if op in ops.VARIABLES

@@ -22,6 +22,9 @@ class Request(NamedTuple):
     extents: Box = ()
     checks_shape: bool = False
     reshapes: bool = False
+    tensor: str = ""  # for a table: the restore op's output, and the op that takes it
+    taker: int | None = None
+    table: int | None = None  # and the table's own op
 
 
 def find_restore_op(graph: FlatGraph, declared: str) -> int | None:
@@ -38,17 +41,18 @@ def find_restore_op(graph: FlatGraph, declared: str) -> int | None:
 
 def saver_requests(graph: FlatGraph, restore_op: int) -> list[Request]:
     lists: dict[int, list[Request]] = {}
-    assigned = []
+    assigned, others = [], []
     for node in sorted(_needed_by(graph, restore_op)):
         if graph.ops[node] in ops.RESTORES:
             lists[node] = list(_read_by(graph, node))
         elif graph.ops[node] in ops.ASSIGNS and len(graph.inputs[node]) == 2:
             assigned.append(node)
+        elif graph.ops[node] not in ops.LOOKED_THROUGH and graph.ops[node] != ops.OUTPUT:
+            others.append(node)
     unclaimed = {(node, number): request for node, requests in lists.items() for number, request in enumerate(requests)}
     requests = []
     for node in assigned:
-        variable, value = graph.origin(graph.inputs[node][0]), graph.origin(graph.inputs[node][1])
-        source = (graph.inputs[value][0], graph.output_number[value]) if graph.ops[value] == ops.OUTPUT else (value, 0)
+        variable, source = graph.origin(graph.inputs[node][0]), _output_behind(graph, graph.inputs[node][1])
         if source[0] in lists and source[1] < len(lists[source[0]]) and graph.ops[variable] in ops.VARIABLES:
             validate = graph.attr(node, "validate_shape")
             checks_shape = graph.ops[node] == "Assign" if validate is None else validate.b
@@ -58,7 +62,18 @@ def saver_requests(graph: FlatGraph, restore_op: int) -> list[Request]:
                 request._replace(variable=graph.names[variable], checks_shape=checks_shape, reshapes=reshapes)
             )
             unclaimed.pop(source, None)
+    for node in others if unclaimed else ():
+        for source in (_output_behind(graph, each) for each in graph.inputs[node][1:]):
+            if source in unclaimed:
+                tensor, table = f"{graph.names[source[0]]}:{source[1]}", graph.origin(graph.inputs[node][0])
+                unclaimed[source] = unclaimed[source]._replace(tensor=tensor, taker=node, table=table)
     return [*requests, *unclaimed.values()]
+
+
+def _output_behind(graph: FlatGraph, node: int) -> tuple[int, int]:
+    """The op that a value comes from, and which of its outputs it is."""
+    value = graph.origin(node)
+    return (graph.inputs[value][0], graph.output_number[value]) if graph.ops[value] == ops.OUTPUT else (value, 0)
 
 
 def _needed_by(graph: FlatGraph, root: int) -> set[int]:

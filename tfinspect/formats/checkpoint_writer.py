@@ -1,7 +1,7 @@
 """Publish a whole checkpoint: data, index, graph and state file, read back before anyone can see it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from tfinspect.core.errors import InputError, OutputError, UsageError
@@ -26,9 +26,13 @@ def checkpoint_prefix(out: str) -> str:
 
 @contextmanager
 def writing_checkpoint(
-    prefix: str, inputs: Iterable[str], overwrite: bool, meta: bytes | None = None
+    prefix: str,
+    inputs: Iterable[str],
+    overwrite: bool,
+    meta: bytes | None = None,
+    try_out: Callable[[str], None] | None = None,
 ) -> Iterator[tuple[BundleWriter, list[str]]]:
-    """Yields a writer, and the files that will exist once the block succeeds."""
+    """Yields a writer, and the files that will exist once the block succeeds. `try_out` may still refuse them."""
     folder, name = os.path.split(prefix)
     inputs = tuple(inputs)
     output.guard_inputs([prefix], inputs)  # the checkpoint would hide a file that is named like its prefix
@@ -56,6 +60,8 @@ def writing_checkpoint(
         written = Bundle(staged)
         if damage := written.verify(written):
             raise OutputError(f"{prefix} did not read back as written, so it was not kept. {damage[0].message}")
+        if try_out:
+            try_out(staged)
     if STATE_FILE in small_files and unless_latest(prefix):  # another process wrote a state file first
         files.remove(os.path.join(folder, STATE_FILE))
 

@@ -45,6 +45,8 @@ class Hdf5Store(TensorStore):
         self.infos = {}
         self.attrs: dict[str, dict[str, Any]] = {}
         """Each group's text attributes, by its path."""
+        self.untyped: set[str] = set()
+        """The bfloat16 datasets that do not say so."""
         self._places: dict[str, _Place] = {}
         extents = [archive.weights] if archive else [Extent.whole(storage.snapshot(file)) for file in shards or [path]]
         for extent in extents:
@@ -102,6 +104,9 @@ class Hdf5Store(TensorStore):
             and dtypes.itemsize(declared := str(_text(dataset.attrs.get("dtype")))) == stored.itemsize
         ):
             dtype = declared  # HDF5 has no bfloat16
+        elif stored.kind == "V" and stored.itemsize == 2 and not stored.names:
+            dtype = "bfloat16"  # the only such type that Keras writes
+            self.untyped.add(key)
         nbytes = math.prod(shape) * stored.itemsize
         if nbytes > max(extent.size * MAX_EXPANSION, 1 << 24):
             raise LimitError(f"{key} claims {nbytes:,} bytes, over {MAX_EXPANSION:,} times the size of the file")

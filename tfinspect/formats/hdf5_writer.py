@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -58,9 +58,13 @@ def _checked(path: str) -> str:
 
 @contextmanager
 def writing_hdf5(
-    path: str, inputs: Iterable[str], overwrite: bool, archived: Mapping[str, bytes] | None = None
+    path: str,
+    inputs: Iterable[str],
+    overwrite: bool,
+    archived: Mapping[str, bytes] | None = None,
+    try_out: Callable[[str], None] | None = None,
 ) -> Iterator[Hdf5Writer]:
-    """With `archived`, the weights go into a zip beside those members."""
+    """With `archived`, the weights go into a zip beside those members. `try_out` may still refuse the weights file."""
     with output.writing(path, inputs, overwrite) as result:
         staged = result if archived is None else os.path.join(os.path.dirname(result), WEIGHTS)
         with open(staged, "w+b") as raw, h5py.File(raw, "w") as file:
@@ -70,6 +74,8 @@ def writing_hdf5(
         for key, expected in writer.checksums.items():
             if written.checksum(key) != expected:
                 raise OutputError(f"{path} did not read back as written, so it was not kept. Try another disk.")
+        if try_out:
+            try_out(staged)
         if archived is not None:
             with zipfile.ZipFile(result, "w") as archive:
                 for member, data in archived.items():

@@ -1,6 +1,6 @@
 """The tree of objects in a `tf.train.Checkpoint`, which says which key belongs to which attribute of which object."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from tfinspect.formats.sniff import blaming
 KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE = "VARIABLE_VALUE"
 MAX_DEPTH = 200
+_OLD_CONFIG = "OBJECT_CONFIG_JSON"  # early Keras saved each layer's config, and nothing reads it
 
 
 class Slot(NamedTuple):
@@ -30,6 +31,8 @@ class Node:
     slots: list[Slot] = field(default_factory=list)  # if it is an optimizer of the older kind
     refuses_slots: bool = False  # an optimizer of the newer kind raises on meeting such slots
     state: dict[str, str] = field(default_factory=dict)  # the keys of what else it saves, such as a table's entries
+    state_type: str = ""  # the types of that, if it saves any: `string/int64`
+    is_optimizer: bool = False  # known only for a live object
     # The rest is for variables, which are the nodes with a dtype.
     dtype: str = ""
     shape: Shape | None = None
@@ -95,6 +98,17 @@ class ObjectGraph:
         return bytes(graph.SerializeToString())
 
 
+def state_type(dtypes: Sequence[str]) -> str:
+    """One name for the types of an object's tensors, in the order of their keys."""
+    return "/".join(dtypes)
+
+
+def state_keys(node: Node, store: TensorStore) -> tuple[str, ...]:
+    """The keys of what an object saves besides variables. The graph may give only their start."""
+    starts = tuple(key for key in node.state.values() if key)
+    return tuple(sorted(key for key in store if key.startswith(starts))) if starts else ()
+
+
 def _escape(edge: str) -> str:
     return edge.replace(".", "..").replace("/", ".S")
 
@@ -118,8 +132,9 @@ def read_object_graph(store: TensorStore) -> ObjectGraph:
                 if attribute.name == VALUE and (info := store.infos.get(attribute.checkpoint_key)):
                     node.key, node.full_name = attribute.checkpoint_key, attribute.full_name
                     node.shape, node.dtype = info.shape, info.dtype
-                else:
+                elif attribute.name != _OLD_CONFIG:
                     node.state[attribute.name] = attribute.checkpoint_key
+            node.state_type = state_type([store.infos[key].dtype for key in state_keys(node, store)])
         return ObjectGraph(nodes)
 
 

@@ -39,8 +39,10 @@ def open_store(path: storage.PathLike) -> TensorStore:
 def open_keras_file(path: str) -> TensorStore | None:
     if storage.is_folder(path):
         path = _only_keras_file(path) or path
-    if storage.is_file(index := _SHARD.sub(".weights.json", path)):
-        path = index
+    index = _SHARD.sub(".weights.json", path)
+    if index != path and storage.is_file(index) and (sharded := open_keras_file(index)) is not None:
+        sharded.notes = (f"{path} is only one shard. Your own code must pass {index} to load_weights.",)
+        return sharded
     head = storage.peek(path, 0, 512) if storage.is_file(path) else b""
     if head.startswith(_HDF5):
         from tfinspect.formats.hdf5 import Hdf5Store

@@ -18,6 +18,7 @@ _OPS = {
     **dict.fromkeys(["AveragePooling1D", "AveragePooling2D"], "AvgPool"),
     **dict.fromkeys(["GlobalAveragePooling1D", "GlobalAveragePooling2D"], "Mean"),
     **dict.fromkeys(["GlobalMaxPooling1D", "GlobalMaxPooling2D"], "Max"),
+    "Deconvolution2D": "Conv2DTranspose",
     "BatchNormalization": "BatchNorm",
     "Embedding": "Gather",
     "Multiply": "Mul",
@@ -225,7 +226,7 @@ class _Builder:
         if not op:
             return inputs[0]
         strides = layer.config.get("strides") or 1
-        step = Step(op, weights=main_first(weights), detail=settings_digest(layer.config))
+        step = Step(op, weights=main_first(weights), detail=settings_digest(layer.config), layer=layer.name)
         step.stride = max(map(int, strides)) if isinstance(strides, list) else int(strides)
         step.channels_first = layer.config.get("data_format") == "channels_first"
         step.names = [layer.name] * Hop(name=layer.name, kind=snake_case(layer.class_name)).named_by_user

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tfinspect.core import dtypes
-from tfinspect.core.model import Listed, Model, Role, Variable
-from tfinspect.core.names import split_counter
-from tfinspect.layers.stock import STATISTICS
+from tfinspect.core.model import Listed, Model, Role, StateList, Variable
+from tfinspect.core.names import scope_and_leaf, split_counter
+from tfinspect.layers.optimizers import find_owners, is_in_model_order, listed_state, plain_name
 from tfinspect.layers.units import CONTAINERS, Hop, Optimizer, Parts, Unit, Weight
 
 
@@ -26,10 +27,15 @@ def describe(origin: str, parts: Parts) -> Model:
         add_variable(
             variables, weight, aliases, Role.COUNTER if is_counter else Role.WEIGHT, layout=_layout(unit, weight)
         )
-    for optimizer in parts.optimizers:
-        _add_optimizer(variables, optimizer, parts)
     classes = frozenset(hop.kind for unit in parts.units for hop in unit.hops if hop.kind)
-    return Model(origin, variables, listed=tuple(_listed(parts.units)), default_names=classes)
+    model = Model(origin, variables, listed=tuple(_listed(parts.units)), default_names=classes)
+    return with_optimizers(model, parts.optimizers, parts)
+
+
+def with_optimizers(model: Model, optimizers: Sequence[Optimizer], parts: Parts) -> Model:
+    variables = dict(model.variables)
+    lists = [_add_optimizer(variables, optimizer, parts) for optimizer in optimizers]
+    return replace(model, variables=variables, optimizers=(*model.optimizers, *lists))
 
 
 def add_variable(
@@ -103,54 +109,36 @@ def _listed(units: Sequence[Unit]) -> Iterator[Listed]:
             )
 
 
-def _add_optimizer(variables: dict[str, Variable], optimizer: Optimizer, parts: Parts) -> None:
-    slots = [weight for weight in optimizer.state if weight.shape != ()]
-    owners = _owners(slots, optimizer, parts)
+def _add_optimizer(variables: dict[str, Variable], optimizer: Optimizer, parts: Parts) -> StateList:
+    owners, is_certain = find_owners(optimizer, parts)
     algorithm = optimizer.algorithm or "optimizer"
+    served = list(dict.fromkeys(owner for owner, _ in owners.values()))
+    slot_counts: Counter[Weight] = Counter()
     for number, weight in enumerate(optimizer.state):
         if weight in owners:
-            owner, slot = owners[weight]
-            name = f"{optimizer.path}/{owner.name}/{slot}"
+            owner, kind = owners[weight]
+            name, slot = f"{optimizer.path}/{owner.name}/{slot_counts[owner]}", kind or slot_counts[owner]
+            slot_counts[owner] += 1
             add_variable(
                 variables, weight, [name], Role.SLOT, slot=f"{algorithm}/{slot}", optimizer=algorithm, owners=[owner]
             )
         else:
-            part = "iteration" if weight.shape == () and dtypes.is_integer(weight.dtype) else str(number)
-            served = [owner for owner, _ in owners.values()]
+            is_step = number == 0 and weight.shape == () and dtypes.is_integer(weight.dtype)
+            part = "iteration" if is_step else str(number)
             add_variable(
                 variables,
                 weight,
                 [f"{optimizer.path}/{part}"],
                 Role.OPTIMIZER,
-                slot=f"{algorithm}/{part}",
+                slot=f"{algorithm}/{part if is_step else scope_and_leaf(weight.label)[1] or part}",
                 optimizer=algorithm,
-                owners=served * (weight.shape == ()),
+                owners=served if weight.shape == () else (),
             )
-
-
-def _owners(slots: Sequence[Weight], optimizer: Optimizer, parts: Parts) -> dict[Weight, tuple[Weight, int]]:
-    """Which weight each slot serves. Slots follow the weights' order, either all of one kind first or by weight."""
-    unit_of = {weight: unit for unit in parts.units for weight in unit.weights}
-    trained = optimizer.trained or [each for each in unit_of if each.trainable and each.part not in STATISTICS]
-    trained = [each for each in trained if each.shape and each in unit_of]
-    if not trained or not slots or len(slots) % len(trained):
-        return {}
-    kinds = len(slots) // len(trained)
-    if optimizer.kinds not in (0, kinds):
-        return {}
-    by_weight = all(slot.shape == slots[number - number % kinds].shape for number, slot in enumerate(slots))
-    weights_by_shape: dict[object, list[Weight]] = defaultdict(list)
-    slots_by_shape: dict[object, list[Weight]] = defaultdict(list)
-    for each, group in ((trained, weights_by_shape), (slots, slots_by_shape)):
-        for weight in each:
-            group[weight.shape].append(weight)
-    owners = {}
-    for shape, weights in weights_by_shape.items():
-        chains = {tuple(hop.attribute or hop.kind for hop in unit_of[weight].hops) for weight in weights}
-        if len(slots_by_shape[shape]) == kinds * len(weights) and (
-            optimizer.trained or parts.in_order or len(chains) == 1
-        ):
-            for number, slot in enumerate(slots_by_shape[shape]):
-                owner, kind = divmod(number, kinds) if by_weight else divmod(number, len(weights))[::-1]
-                owners[slot] = (weights[owner], kind)
-    return owners
+    return StateList(
+        path=optimizer.path,
+        name=plain_name(optimizer.name),
+        algorithm=optimizer.algorithm,
+        state=listed_state(optimizer.state, owners),
+        is_certain=is_certain,
+        in_model_order=is_in_model_order(optimizer, parts),
+    )

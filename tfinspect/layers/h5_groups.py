@@ -1,7 +1,7 @@
 """The layers in a Keras 3 `.weights.h5` or `.keras` file, which has `<path>/vars/<n>` for each object."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,20 +10,30 @@ from tfinspect.formats.hdf5 import Hdf5Store, parse_json
 from tfinspect.layers.config import Layer
 from tfinspect.layers.keras_model import MALFORMED_CONFIG, Group, KerasModel, configured_layers
 from tfinspect.layers.layouts import Tree, is_layer, prefixes
+from tfinspect.layers.optimizers import algorithm_named
 from tfinspect.layers.stock import STATISTICS, part_names
 from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight, snake_case
 
 OLD_LAYERS = "_layer_checkpoint_dependencies"
+_OPTIONAL_SLOTS = {"use_ema": "average", "gradient_accumulation_steps": "gradient_accumulator"}  # in their order
 _DATASET = re.compile(r"(?:(.*)/)?vars/([^/]+)")
 
 
-def stored_groups(store: Hdf5Store) -> dict[str, dict[str, str]]:
+def datasets_by_group(store: Hdf5Store) -> dict[str, dict[str, str]]:
     """The keys in each object's group, by their names in it."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
-    for key in sorted(store, key=natural_order):
+    for key in store:
         if found := _DATASET.fullmatch(key):
-            groups[_path(found[1] or "")][found[2]] = key
-    return groups
+            groups[found[1] or ""][found[2]] = key
+    return {
+        path: {name: groups[path][name] for name in sorted(groups[path], key=natural_order)}
+        for path in sorted(groups, key=natural_order)
+    }
+
+
+def stored_groups(store: Hdf5Store) -> dict[str, dict[str, str]]:
+    """The same, under the paths that Keras writes today."""
+    return {_path(path): keys for path, keys in datasets_by_group(store).items()}
 
 
 def stored_names(store: Hdf5Store) -> dict[str, str]:
@@ -43,19 +53,16 @@ def read_grouped_model(store: Hdf5Store) -> KerasModel:
     configured = configured_layers(config)
     names = stored_names(store)
     names |= {path: layer.name for path, layer in configured.items() if path in names}
-    optimizers = []
     groups = {path: Group(name, []) for path, name in names.items()}
     for path, keys in stored_groups(store).items():
         weights = [Weight(part, *store.infos[key][:2], key) for part, key in keys.items()]
         name = names.get(path, "")
         is_optimizer = "optimizer" in path and weights[0].shape == () and weights[0].dtype.startswith("int")
-        groups[path] = Group(name, weights, is_optimizer, is_optional=path.startswith("metrics/"))
-        if is_optimizer:
-            optimizers.append(
-                Optimizer(path, split_counter((name or _compiled_with(config, path)).lower())[0], weights)
-            )
+        groups[path] = Group(name, weights, is_optimizer, path.startswith("metrics/"), tuple(keys))
     tree = Tree(configured, groups)
-    parts = Parts(list(grouped_units(tree)), optimizers, in_order=bool(configured) and tree.is_ordered)
+    parts = Parts(
+        list(grouped_units(tree)), list(_optimizers(groups, config)), in_order=bool(configured) and tree.is_ordered
+    )
     own = groups[""].weights if "" in groups else []
     return KerasModel(store.path, generation, parts, config, tree.as_h5(generation), own, groups)
 
@@ -75,13 +82,36 @@ def grouped_units(tree: Tree) -> Iterator[Unit]:
             yield Unit(hops, group.weights)
 
 
-def _compiled_with(config: Any, path: str) -> str:
-    """The name of the model's own optimizer, which older weights files lack."""
+def _optimizers(groups: Mapping[str, Group], config: Any) -> Iterator[Optimizer]:
+    """A wrapper, as for mixed precision, stores its inner optimizer's state once more after its own."""
+    for path, group in groups.items():
+        if not group.is_optimizer:
+            continue
+        state = group.weights
+        inner = [each for other, each in groups.items() if each.is_optimizer and other.startswith(f"{path}/")]
+        repeated = Counter(weight.shape for each in inner for weight in each.weights)
+        if repeated and Counter(weight.shape for weight in state[-repeated.total() :]) == repeated:
+            state = state[: -repeated.total()]
+        if state:
+            yield _configured_optimizer(path, group.name, state, config)
+
+
+def _configured_optimizer(path: str, name: str, state: list[Weight], config: Any) -> Optimizer:
+    """With what the model's config says about it. Older weights files lack even its name."""
     try:
-        optimizer = config["compile_config"][path]
-        return optimizer if isinstance(optimizer, str) else str(optimizer["config"]["name"])
+        entry = config["compile_config"]["optimizer"] if path.startswith("optimizer") else {}
+        if isinstance(entry, str):
+            return Optimizer(path, name or entry, algorithm_named(name, entry), state)
+        if path.endswith("/inner_optimizer") or entry["class_name"] != "LossScaleOptimizer":
+            entry = entry["config"].get("inner_optimizer", entry)
+        settings, class_name = dict(entry["config"]), str(entry["class_name"])
     except MALFORMED_CONFIG:
-        return ""
+        return Optimizer(path, name, algorithm_named(name), state)
+    if isinstance(settings.get("learning_rate"), float) and len(state) > 1 and state[1].shape == ():
+        state[1].label = "learning_rate"
+    kinds = tuple(kind for option, kind in _OPTIONAL_SLOTS.items() if settings.get(option))
+    name = name or str(settings.get("name", ""))
+    return Optimizer(path, name, algorithm_named(name, class_name), state, first_kinds=kinds)
 
 
 def _generation(store: Hdf5Store) -> int:

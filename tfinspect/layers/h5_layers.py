@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from tfinspect.core.errors import DamageError
+from tfinspect.core.model import KERAS_1, THEANO
 from tfinspect.core.names import split_counter
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.layers.config import Layer
@@ -13,6 +14,7 @@ from tfinspect.layers.conversions import from_cudnn, from_keras_1
 from tfinspect.layers.h5_groups import grouped_units
 from tfinspect.layers.keras_model import Group, KerasModel, configured_layers
 from tfinspect.layers.layouts import Tree, as_groups
+from tfinspect.layers.optimizers import algorithm_named
 from tfinspect.layers.units import CELL, Hop, Optimizer, Parts, Unit, Weight
 
 OWN_WEIGHTS = "top_level_model_weights"
@@ -71,13 +73,17 @@ def read_h5_model(store: Hdf5Store, root: str) -> KerasModel:
             )
         )
         units += found
-    state = [Weight("", *store.infos[key][:2], key) for key in _keys(store, "optimizer_weights")]
+    state = [
+        Weight("", *store.infos[key][:2], key, label=key.partition("/")[2].partition(":")[0])
+        for key in _keys(store, "optimizer_weights")
+    ]
     generation, configured = 3 if version.startswith("3") else 2, configured_layers(store.config)
     if by_path := as_groups(configured, units, generation):  # which shows each layer's class and place too
         units = list(grouped_units(Tree(configured, by_path)))
     else:
         units = _in_configured_order(units, configured)
-    parts = Parts(units, [Optimizer("optimizer", "", state)] if state else [])
+    scopes = [scope for weight in state[-1:] for scope in reversed(weight.label.split("/")[:3])]
+    parts = Parts(units, [Optimizer("optimizer", "", algorithm_named(*scopes), state)] if state else [])
     model = KerasModel(store.path, generation, parts, store.config, groups[:-1], groups[-1].weights)
     model.training_config = str(store.attrs[""].get("training_config", ""))
     model.groups = by_path and by_path | dict(_training_groups(model, state))
@@ -93,10 +99,9 @@ def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Ite
             scopes, leaf = [old[1]], _KERAS_1_PARTS.get(old[2], old[2])
         if top and top[0].name in scopes:
             scopes = scopes[scopes.index(top[0].name) + 1 :]
-        theano = ":" not in name and "/" not in name and "_W" in name and len(store.infos[key].shape) > 2
-        weight = Weight(
-            leaf, *store.infos[key][:2], key, not leaf.startswith("moving_"), layout="Theano's flipped" * theano
-        )
+        weight = Weight(leaf, *store.infos[key][:2], key, trainable=not leaf.startswith("moving_"))
+        weight.layout = _old_layout(store, name) if len(store.infos[key].shape) > 2 else ""
+        weight.label = name.partition(":")[0]
         by_scope[tuple(scopes) if top else ()].append(weight)
     cells = Counter(scopes_[:-1] for scopes_ in by_scope if scopes_ and CELL.fullmatch(scopes_[-1]))
     for index, scopes_ in enumerate(_in_creation_order(list(by_scope))):
@@ -107,6 +112,14 @@ def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Ite
         if cells[scopes_[:-1]] > 1 and len(scopes_) == 1:
             inner.insert(0, Hop("cells"))
         yield Unit((*top, *(hop._replace(attribute=hop.name) if _is_fixed(hop) else hop for hop in inner)), weights)
+
+
+def _old_layout(store: Hdf5Store, name: str) -> str:
+    """Keras 1 did not record its backend, but only TensorFlow ended a name with `:0`."""
+    attrs = store.attrs[""] | store.attrs.get("model_weights", {})
+    is_keras_1 = str(attrs.get("keras_version", "1")).startswith(("0", "1")) and "_W" in name
+    is_theano = attrs.get("backend") == "theano" or (is_keras_1 and ":" not in name)
+    return " and ".join(word for word, applies in ((KERAS_1, is_keras_1), (THEANO, is_theano)) if applies)
 
 
 def _is_fixed(hop: Hop) -> bool:

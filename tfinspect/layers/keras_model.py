@@ -27,6 +27,12 @@ class Group(NamedTuple):
     weights: list[Weight]
     is_optimizer: bool = False
     is_optional: bool = False  # a model has it only once it has been fitted
+    entry_names: tuple[str, ...] = ()  # what it calls its datasets, if a live object has said
+
+    @property
+    def entries(self) -> dict[str, Weight]:
+        """Its weights by the names of their datasets in a `.weights.h5` file."""
+        return dict(zip(self.entry_names or map(str, range(len(self.weights))), self.weights, strict=True))
 
 
 @dataclass

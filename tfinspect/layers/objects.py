@@ -1,14 +1,15 @@
 """Describe the object graph of a `tf.train.Checkpoint` or a TF2 SavedModel as a model."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from tfinspect.core.model import Model, Role
-from tfinspect.core.names import natural_order, split_counter
+from tfinspect.core.names import natural_order
 from tfinspect.formats.object_graph import ObjectGraph
-from tfinspect.layers.describe import add_variable, describe
+from tfinspect.layers.describe import add_variable, describe, with_optimizers
+from tfinspect.layers.optimizers import algorithm_named
 from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight
 
 _POSITION = re.compile(r"(?:layer_with_weights-|layer-)?(\d{1,9})")
@@ -31,30 +32,47 @@ _STEP_COUNTS = ("_iterations", "iterations")  # the latter in early Keras 3
 _OPTIMIZER_MARKS = frozenset({*_STEP_COUNTS, "iter"})
 
 
-class Objects:
-    """`weights` has each variable by its node. `settings_of` hashes a live object's class and settings."""
+class Observer(NamedTuple):
+    """What live objects can be asked."""
 
-    def __init__(self, origin: str, graph: ObjectGraph, settings_of: Callable[[Any], int] | None = None) -> None:
-        self.graph, self._settings_of = graph, settings_of
+    settings_of: Callable[[Any], int]  # a hash of an object's class and settings
+    observe: Callable[[Any, Optimizer, Iterable[Weight]], None]  # fills in what an optimizer shows of its state
+
+
+class Objects:
+    """`weights` has each variable by its node."""
+
+    def __init__(
+        self,
+        origin: str,
+        graph: ObjectGraph,
+        observer: Observer | None = None,
+        described: tuple[Model, Parts] | None = None,
+    ) -> None:
+        """`described` has the weights of a live Keras model, which knows more about them than its tree shows."""
+        self.graph, self._observer = graph, observer
+        known = described[1].weights_by_id() if described else {}
         self.weights = {
-            number: Weight("", node.shape, node.dtype, node.key, node.trainable, node.live)
+            number: known.get(id(node.live))
+            or Weight("", node.shape, node.dtype, node.key, node.trainable, node.live, label=node.full_name)
             for number, node in enumerate(graph.nodes)
             if node.dtype
         }
-        self._optimizers = [number for number in graph.paths if self._is_optimizer(number)]
-        self._homes = self._find_homes()
-        self._by_full_name = defaultdict(list)
-        for number in self._homes:
-            self._by_full_name[graph.nodes[number].full_name].append(self.weights[number])
-        listed = [self._listed_state(number) for number in self._optimizers]
-        self.model: Model = describe(origin, Parts(self._units(), [each for each in listed if each.state]))
+        self.optimizers = [number for number in graph.paths if self._is_optimizer(number)]
+        listed = [each for each in map(self._listed_state, self.optimizers) if each.state]
+        if described is None:
+            self.model: Model = describe(origin, Parts(self._units(), listed))
+        else:
+            model, parts = described
+            self.model = with_optimizers(model, [each for each in listed if not each.state[0].name], parts)
         self._add_the_rest()
         self.names = {number: weight.name for number, weight in self.weights.items() if weight.name}
 
     def _is_optimizer(self, number: int) -> bool:
         node = self.graph.nodes[number]
         return (
-            bool(node.slots)
+            node.is_optimizer
+            or bool(node.slots)
             or "beta1_power" in node.children
             or (
                 bool(number)
@@ -80,7 +98,7 @@ class Objects:
                 for edge, child in nodes[parent].children.items():
                     if (
                         child in routes
-                        or child in self._optimizers
+                        or child in self.optimizers
                         or edge in _BOOKKEEPING
                         or child not in self.graph.paths
                     ):
@@ -98,7 +116,7 @@ class Objects:
 
     def _units(self) -> list[Unit]:
         grouped: dict[tuple[tuple[str, int], ...], list[int]] = {}
-        for number, home in self._homes.items():
+        for number, home in self._find_homes().items():
             *outer, (edge, _) = home
             alone = _POSITION.fullmatch(edge)  # a variable in a list is a unit by itself
             self.weights[number].part = "" if alone else edge.lstrip("_")
@@ -110,9 +128,8 @@ class Objects:
             hops = [_hop(edge) for edge, _ in route if edge not in _KERAS_PLUMBING]
             full_name = self.graph.nodes[numbers[0]].full_name
             weights = [self.weights[number] for number in numbers]
-            settings = (
-                self._settings_of(self.graph.nodes[route[-1][1] if route else 0].live) if self._settings_of else 0
-            )
+            holder = self.graph.nodes[route[-1][1] if route else 0].live
+            settings = self._observer.settings_of(holder) if self._observer else 0
             inner = [hops.pop()] if hops and hops[-1].attribute and spelled[route[:-1], full_name] > 1 else []
             units.append(Unit((*_named(hops, full_name, weights[0].part), *inner), weights, settings))
         return units
@@ -130,22 +147,16 @@ class Objects:
 
         counts = [children[edge] for edge in _STEP_COUNTS if children.get(edge) in self.weights]
         state = list(dict.fromkeys([*counts, *listed("_variables")]))
-        scopes = [nodes[each].full_name.partition("/")[0] for each in reversed(state) if "/" in nodes[each].full_name]
-        trained = [self.weights[each] for each in listed("_trainable_variables")]
-        algorithm = split_counter(scopes[0].lower())[0] if scopes else ""
-        # Keras 2 names a slot `Adam/m/dense/kernel`, and keeps no list of the weights that it trains.
-        spelled = [nodes[each].full_name.split("/", 2) for each in state if nodes[each].shape]
-        kinds = len({parts[1] for parts in spelled if len(parts) == 3})
-        owners = [self._by_full_name.get(parts[-1], []) for parts in spelled]
-        if not trained and all(len(each) == 1 for each in owners):
-            trained = list(dict.fromkeys(each[0] for each in owners))
-        return Optimizer(
-            "/".join(self.graph.paths[number]),
-            algorithm,
-            [self.weights[each] for each in state],
-            trained or None,
-            0 if trained else kinds or -1,
-        )
+        optimizer = Optimizer("/".join(self.graph.paths[number]), "", "", [self.weights[each] for each in state])
+        optimizer.trained = [self.weights[each] for each in listed("_trainable_variables")] or None
+        # Its variables are made under its name, unless Keras 2 built it by hand: then `m/dense/kernel` has none.
+        scopes = [nodes[each].full_name.partition("/")[0] for each in (*state[:1], *state[-1:])]
+        optimizer.algorithm = algorithm_named(*scopes)
+        if state and "/" in nodes[state[0]].full_name:
+            optimizer.name = scopes[0]
+        if self._observer and nodes[number].live is not None:
+            self._observer.observe(nodes[number].live, optimizer, self.weights.values())
+        return optimizer
 
     def _add_the_rest(self) -> None:
         """The older optimizers' slots, hyperparameters, and what is only bookkeeping."""
@@ -158,7 +169,9 @@ class Objects:
                 algorithm = algorithms[optimizer]
                 name = "/".join([*paths[optimizer], owner.name, slot.name])
                 add_variable(variables, weight, [name], Role.SLOT, slot=f"{algorithm}/{slot.name}", owners=[owner])
-        held = {child: edge for number in self._optimizers for edge, child in self.graph.nodes[number].children.items()}
+        nodes = self.graph.nodes
+        holders = [*self.optimizers, *(nodes[each].children.get("loss_scale", each) for each in self.optimizers)]
+        held = {child: edge for number in holders for edge, child in nodes[number].children.items()}
         for number, weight in self.weights.items():
             if not weight.name and number in paths:
                 role = Role.OPTIMIZER if number in held else Role.METADATA

@@ -30,6 +30,7 @@ class Weight:
     derivation: Derivation | None = None
     layout: str = ""
     name: str = ""  # among the model's variables, once it is described
+    label: str = ""  # the name that its own library gives it, if known: `sequential/dense/kernel`
 
 
 class Hop(NamedTuple):
@@ -81,10 +82,12 @@ class Optimizer:
     """State that is kept as a plain list: the step, perhaps the learning rate, then the slots."""
 
     path: str
+    name: str  # its own, if known
     algorithm: str  # `adam`, if known
     state: list[Weight]
     trained: list[Weight] | None = None  # the weights that it was built for, in order, if known
-    kinds: int = 0  # otherwise how many slots it has for each, if that is known; -1 rules out working it out
+    owners: dict[Weight, Weight] = field(default_factory=dict)  # the weight that each slot was seen to serve
+    first_kinds: tuple[str, ...] = ()  # what its first blocks of slots are, if its config says
 
 
 @dataclass
@@ -92,6 +95,11 @@ class Parts:
     units: list[Unit] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)
     in_order: bool = True  # whether layers of different classes are listed in their true order
+
+    def weights_by_id(self) -> dict[int, Weight]:
+        """Those of a live model, by the ids of their variables."""
+        lists = [*(unit.weights for unit in self.units), *(optimizer.state for optimizer in self.optimizers)]
+        return {id(weight.live): weight for weights in lists for weight in weights if weight.live is not None}
 
 
 def snake_case(class_name: str) -> str:

@@ -261,17 +261,3 @@ def _parts_agree(mine: Variable, theirs: Variable) -> bool:
 def _shape_and_kind(variable: Variable) -> Hashable:
     dtype = variable.dtype
     return variable.shape, "float" if dtypes.is_float(dtype) else dtypes.is_integer(dtype) or dtype
-
-
-def settle_by_order(matching: Matching) -> None:
-    """Take the user's word that look-alike variables were created in the same order on both sides."""
-    groups = defaultdict(list)
-    for name, candidates in matching.doubts.items():
-        groups[candidates].append(name)
-    position = {name: number for number, name in enumerate(matching.model.variables)}
-    for candidates, names in groups.items():
-        if len(candidates) == len(names) and matching.taken.isdisjoint(candidates):
-            for mine, theirs in zip(
-                sorted(names, key=position.__getitem__), sorted(candidates, key=natural_order), strict=True
-            ):
-                matching.pair(mine, theirs, Evidence.USER)

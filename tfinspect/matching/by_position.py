@@ -116,7 +116,7 @@ def _contest(matching: Matching, placed: Step, rival: Step) -> None:
 def _class_of(layer: Listed) -> str:
     """As a generated name gives it, in one spelling for all versions of Keras."""
     base = split_counter(layer.name)[0]
-    kind = layer.kind or base
+    kind = layer.kind or base.replace("deconvolution2d", "conv2d_transpose")
     comparable = (
         is_default(kind)
         and not layer.role

@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 
-from tfinspect.core.model import Role, Variable
+from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import scope_and_leaf, split_counter
 from tfinspect.matching.state import Evidence, Matching
 
 
 def match_followers(matching: Matching) -> None:
     companions = defaultdict(list)
-    for variable in matching.saved.variables.values():
+    for variable in _followers(matching.saved):
         if variable.role in (Role.SLOT, Role.AVERAGE) and variable.owners:
             companions[variable.owners[0]].append(variable)
 
@@ -31,7 +31,7 @@ def match_followers(matching: Matching) -> None:
         named = [other for other in found if other.slot == mine.slot]
         return [other.name for other in (named if named and len({other.team for other in found}) == 1 else found)]
 
-    followers = [each for each in matching.model.variables.values() if not each.role.stands_alone]
+    followers = _followers(matching.model)
     shared = []
     for variable in (each for each in followers if matching.is_open(each.name)):
         owner = matching.counterpart(variable.owners[0]) if variable.owners else None
@@ -50,6 +50,16 @@ def match_followers(matching: Matching) -> None:
         ]:
             matching.doubts[variable.name] = tuple(found)
     _match_shared_state(matching, shared)
+
+
+def _followers(model: Model) -> list[Variable]:
+    """Without tables and the state that is stored as a list, which have rules of their own."""
+    listed = {each.name for optimizer in model.optimizers for each in optimizer.state}
+    return [
+        each
+        for each in model.variables.values()
+        if not each.role.stands_alone and each.role != Role.TABLE and each.name not in listed
+    ]
 
 
 def _same_team(matching: Matching, mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
@@ -80,14 +90,15 @@ def _position(slot: str) -> int | str:
 def _match_shared_state(matching: Matching, variables: list[Variable]) -> None:
     """State such as `beta1_power` follows the weights that its optimizer trains."""
     by_slot = defaultdict(list)
-    for other in matching.saved.variables.values():
-        if other.role == Role.OPTIMIZER or (not other.role.stands_alone and not other.owners):
+    followers = _followers(matching.saved)
+    for other in followers:
+        if other.role == Role.OPTIMIZER or not other.owners:
             by_slot[scope_and_leaf(other.slot)[1]].append(other)
     weights_stayed = all(
         matching.model.variables[mine].key == matching.saved.variables[theirs].key
         for mine, theirs in matching.pairs.items()
     )
-    by_key = {other.key: other for other in matching.saved.variables.values() if not other.role.stands_alone}
+    by_key = {other.key: other for other in followers}
     for variable in variables:
         stock = by_key.get(variable.key) if variable.key else None
         if stock and (
@@ -113,7 +124,7 @@ def _match_shared_state(matching: Matching, variables: list[Variable]) -> None:
             named = [other for other in options if other.key == variable.key]
             if weights_stayed and named:
                 matching.pair(variable.name, named[0].name, Evidence.NAME)
-            elif len(options) > 1:
+            elif len(options) > 1 and variable.role != Role.METADATA:
                 matching.doubts[variable.name] = tuple(other.name for other in options)
         elif options:
             matching.pair(variable.name, options[0].name, Evidence.OWNER)

@@ -91,6 +91,7 @@ def _spellings(model: Model, keys_first: bool = False) -> dict[str, Variable]:
     variables = model.variables.values()
     names = {name: each for each in variables for name in (each.name, *(part.name for part in each.parts))}
     keys = {each.key: each for each in variables if each.key is not None}
+    keys = {clean_name(key): each for key, each in keys.items()} | keys  # an `.h5` key ends in `:0`
     return names | keys if keys_first else keys | names
 
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import StrEnum
 
 from tfinspect.core import dtypes
-from tfinspect.core.model import Model, Variable
+from tfinspect.core.model import KERAS_1, THEANO, Model, Role, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX, Names
 from tfinspect.core.tensors import fits
 
 
 class Evidence(StrEnum):
     USER = "user"
+    UNCHANGED = "unchanged"  # the file is what the model itself would write
     NAME = "name"
     WIRING = "wiring"
     SYMMETRY = "symmetry"  # the alternatives give the same model
@@ -72,7 +73,8 @@ class Matching:
         return self.pairs.get(mine) or self.reshaped.get(mine)
 
     def is_open(self, mine: str) -> bool:
-        return mine not in self.evidence and mine not in self.declared_new
+        is_settled = mine in self.evidence or mine in self.declared_new
+        return not is_settled and not (mine in self.model.variables and self.model.variables[mine].is_unsaved)
 
     def open_variables(self) -> list[Variable]:
         return [each for each in self.model.variables.values() if each.role.stands_alone and self.is_open(each.name)]
@@ -98,6 +100,8 @@ def _layouts_clash(mine: Variable, theirs: Variable, evidence: Evidence) -> bool
     """Whether the shapes fit by chance alone. Within Keras, or under a chosen name, another use is an edit."""
     if mine.layout == theirs.layout or not can_hold(mine, theirs):
         return False
+    if KERAS_1 in theirs.layout or THEANO in theirs.layout:  # which would have been converted, if that were certain
+        return True
     if mine.is_recurrent or theirs.is_recurrent:
         other = theirs if mine.is_recurrent else mine
         return bool(other.layout) or not other.aliases
@@ -109,6 +113,8 @@ def _layouts_clash(mine: Variable, theirs: Variable, evidence: Evidence) -> bool
 
 
 def can_hold(mine: Variable, theirs: Variable) -> bool:
+    if Role.TABLE in (mine.role, theirs.role):
+        return mine.role == theirs.role and mine.dtype == theirs.dtype
     same_size = mine.reshapes and math.prod(mine.shape or ()) == math.prod(theirs.shape or ())
     return (same_size or fits(mine.shape, theirs.shape)) and dtypes.convertible(mine.dtype, theirs.dtype)
 

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from tfinspect.core.errors import RefusedError, UsageError
-from tfinspect.core.model import Role, Variable
+from tfinspect.core.errors import UsageError
+from tfinspect.core.model import Role
 from tfinspect.core.words import shape_text
 from tfinspect.display.page import printable
 from tfinspect.restoring.repair import Repair
@@ -18,13 +18,14 @@ def repair_code(repair: Repair) -> str:
         raise UsageError(
             "A var_list is for a graph and a TensorFlow checkpoint. Write a file with -o, or call tfinspect.restore."
         )
+    repair.require_plain_keys()
     return "\n".join([*_restoring(repair), *_naming(repair)]) + "\n"
 
 
 def _restoring(repair: Repair) -> Iterator[str]:
     var_lists: list[dict[str, str]] = [{}]
     for variable in (each for each in repair.variables if each.name in repair.sources):
-        key = _plain_key(variable, repair.sources[variable.name])
+        key = repair.sources[variable.name].stored_keys[0]
         if key in var_lists[-1]:  # one key can appear only once in a var_list
             var_lists.append({})
         parts = ", ".join(f"variables[{part.name!a}]" for part in variable.parts)
@@ -32,7 +33,7 @@ def _restoring(repair: Repair) -> Iterator[str]:
     yield "# Run this after building the model, with its session as `session`."
     yield "variables = {variable.op.name: variable for variable in tf.compat.v1.global_variables()}"
     if repair.fresh:
-        names = [name for each in repair.fresh for name, _ in each.pieces]
+        names = [name for each in repair.fresh if each.role != Role.TABLE for name, _ in each.pieces]
         yield "fresh = ["
         yield from (f"    {name!a}," for name in names)
         yield "]"
@@ -42,14 +43,6 @@ def _restoring(repair: Repair) -> Iterator[str]:
         yield from (f"    {key!a}: {value}," for key, value in var_list.items())
         yield "}"
         yield f"tf.compat.v1.train.Saver(var_list).restore(session, {repair.store.path!a})"
-
-
-def _plain_key(variable: Variable, source: Variable) -> str:
-    if source.key is None or source.dtype != variable.dtype or (variable.parts and variable.key is None):
-        raise RefusedError(
-            f"{variable.name} needs a cast or a join, which a var_list cannot do. Write a checkpoint with -o."
-        )
-    return source.key
 
 
 def _naming(repair: Repair) -> Iterator[str]:

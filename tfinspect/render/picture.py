@@ -16,6 +16,7 @@ _MOST_TROUBLED, _MOST_UNUSED, _LONGEST_UNFOLDED, _MOST_CANDIDATES = 60, 10, 4, 4
 _MARKS = {
     Status.OK: "\u2713",
     Status.MOVED: "\u2715",
+    Status.REARRANGED: "\u21c4",
     Status.RESHAPED: "\u25b3",
     Status.NEW: "+",
     Status.AMBIGUOUS: "?",

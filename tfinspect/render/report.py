@@ -12,6 +12,7 @@ _VERDICT_COLOURS = {Verdict.FAILS: "red", Verdict.WRONG: "red", Verdict.UNSURE: 
 _STATUS_COLOURS = {
     Status.OK: "green",
     Status.MOVED: "red",
+    Status.REARRANGED: "red",
     Status.RESHAPED: "magenta",
     Status.NEW: "cyan",
     Status.AMBIGUOUS: "yellow",
@@ -22,10 +23,15 @@ _STATE_NOT_LOADED = (
     "The verdict is about weights. The optimizer state or counters shown as getting nothing are not loaded, which "
     "matters only if you resume training."
 )
+_READ_BACK = "It was read back, and its checksums hold. No loader has been run on it."
+_TRIED = "It was read back, and the real loader accepted it in a trial."
 
 
 def report_page(report: Report, page: Page) -> None:
     page.whole_names = True
+    if report.restored:
+        _restored_page(report, page)
+        return
     page.paragraph(
         report.outcome, "bold", lead=(f"{report.verdict.upper()}  ", f"bold {_VERDICT_COLOURS[report.verdict]}")
     )
@@ -93,6 +99,24 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row]) -> None:
         )
 
 
+def _restored_page(report: Report, page: Page) -> None:
+    page.line(("RESTORED  ", "bold green"), (report.checkpoint, "bold"))
+    page.gap()
+    fresh = set(report.left_fresh)
+    filled = [row for row in report.variables if row.name not in fresh]
+    kept = [row.name for row in filled if row.status == Status.OK]
+    moved = [row.name for row in filled if row.status != Status.OK]
+    _add_tally(page, report, kept, moved, report.left_fresh)
+    _add_keys(page, "unused", report, report.unused)
+    page.gap()
+    if report.verdict != Verdict.RIGHT:
+        page.paragraph(f"Left to itself, {report.outcome}", "dim")
+        for cause in report.causes:
+            page.paragraph(cause.text, "dim", lead="- ")
+    page.gap()
+    page.notes(report.notes)
+
+
 def repaired_page(repaired: Repaired, page: Page) -> None:
     page.whole_names = True
     page.line(("WROTE  ", "bold green"), (repaired.path, "bold"))
@@ -102,12 +126,26 @@ def repaired_page(repaired: Repaired, page: Page) -> None:
     for cause in repaired.report.causes:
         page.paragraph(cause.text, lead="- ")
     page.gap()
-    roles = {row.name: row.role for row in repaired.report.variables}
-    for label, names in (("in place", repaired.kept), ("moved", repaired.moved), ("fresh", repaired.fresh)):
-        weights = [name for name in names if roles[name] == Role.WEIGHT]
-        parts = [count(len(weights), "weight") + f" ({some(weights)})" * (label == "fresh")] * bool(weights)
-        parts += [count(len(names) - len(weights), "other variable")] * (len(names) > len(weights))
-        page.paragraph(some(parts), lead=(f"{label:<10}", "dim"))
+    _add_tally(page, repaired.report, repaired.kept, repaired.moved, repaired.fresh)
+    _add_keys(page, "dropped", repaired.report, repaired.dropped)
     page.gap()
     page.notes((*repaired.notes, *repaired.report.notes))
-    page.paragraph("It was read back and verified. The unchanged model restores it with its stock loader.")
+    page.paragraph(_TRIED if repaired.tried else _READ_BACK)
+
+
+def _add_tally(page: Page, report: Report, kept: Sequence[str], moved: Sequence[str], fresh: Sequence[str]) -> None:
+    roles = {row.name: row.role for row in report.variables}
+    for label, names in (("in place", kept), ("moved", moved), ("fresh", fresh)):
+        weights = [name for name in names if roles[name] == Role.WEIGHT]
+        parts = []
+        if weights:
+            parts.append(count(len(weights), "weight") + (f" ({some(weights)})" if label == "fresh" else ""))
+        if len(names) > len(weights):
+            parts.append(count(len(names) - len(weights), "other variable"))
+        page.paragraph(some(parts), lead=(f"{label:<10}", "dim"))
+
+
+def _add_keys(page: Page, label: str, report: Report, keys: Sequence[str]) -> None:
+    if keys:
+        names = some([report.saved_names.get(key, key) for key in keys])
+        page.paragraph(f"{count(len(keys), 'saved tensor')} ({names})", lead=(f"{label:<10}", "dim"))

@@ -1,6 +1,7 @@
 """The view of `verify`."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from tfinspect.core.model import Role
 from tfinspect.core.words import count, some
@@ -19,17 +20,37 @@ def verification_page(verification: Verification, page: Page) -> None:
         f"{count(len(weights), 'weight')} compared with {verification.checkpoint}: {tally}.", "bold", lead=lead
     )
     page.gap()
-    amiss = [each for each in weights if not each.is_right]
+    amiss = [each for each in verification.variables if not each.is_right]
     rows: list[list[Cell]] = [
         [(each.name, "bold"), (each.state, "red"), each.holds or "-", each.source or "-"] for each in amiss[:_ROWS]
     ]
     page.table(["variable", "state", "holds", "should hold"], rows)
-    page.paragraph(f"And {len(amiss) - _ROWS:,} more, in .variables." * (len(amiss) > _ROWS), "dim")
+    if len(amiss) > _ROWS:
+        page.paragraph(f"And {len(amiss) - _ROWS:,} more, in .variables.", "dim")
     page.gap()
+    for fault in verification.faults:
+        page.paragraph(fault.text)
+    page.notes(list(_caveats(verification)))
     if states[Holding.NOT_LOADED]:
         why = "Nothing was" if not states[Holding.LOADED] else "These were not"
         page.paragraph(f"{why} loaded, or an initializer or a training step ran after the restore.")
-    if states[Holding.NOT_LOADED] or states[Holding.OTHERS]:
-        page.line("  ", (f"tfinspect.restore({verification.checkpoint!r}, model)", "bold cyan"))
-    elif amiss:
-        page.paragraph("Declare weights that are meant to be new with new=[...], and settle doubts with map={...}.")
+    if any(
+        each.state in (Holding.NEW, Holding.UNSURE) or each.source is None for each in amiss if each.role == Role.WEIGHT
+    ):
+        page.paragraph("Declare weights that are meant to be new with new=, and settle doubts with map=.")
+    elif amiss or verification.faults:
+        page.line("  ", (verification.command, "bold cyan"))
+
+
+def _caveats(verification: Verification) -> Iterator[str]:
+    """What a pass does not show."""
+    others = [each for each in verification.variables if each.role != Role.WEIGHT and each.is_right]
+    if unloaded := [each.name for each in others if each.source and each.state in (Holding.NOT_LOADED, Holding.OTHERS)]:
+        yield f"Not loaded, which matters only if you resume training: {some(unloaded, 2)}."
+    if opaque := [each.name for each in others if each.state == Holding.NOT_COMPARED]:
+        yield f"Not compared, since its state cannot be read: {some(opaque)}."
+    if verification.ok and verification.inferred:
+        yield (
+            f"Which saved values belong in {some(verification.inferred, 2)} is inferred, as it is for restore. Only "
+            "the saved model's outputs can confirm that."
+        )

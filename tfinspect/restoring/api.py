@@ -5,21 +5,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from tfinspect.core.errors import DamageError, RefusedError, UsageError
+from tfinspect.core.errors import DamageError, RefusedError
 from tfinspect.formats import storage
 from tfinspect.formats.locate import unless_latest
 from tfinspect.formats.storage import PathLike
 from tfinspect.matching.hints import Hints
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.hints import Rules, read_names, read_rules
+from tfinspect.restoring.repair import Repair
 from tfinspect.restoring.report import Repaired, Report, Status
 from tfinspect.restoring.reporting import make_report
 from tfinspect.restoring.sources import open_saved
 from tfinspect.restoring.targets.base import LoaderOptions
 from tfinspect.restoring.targets.opening import open_target
+from tfinspect.restoring.value_notes import learning_rate_notes, nan_notes, repair_notes
 
 if TYPE_CHECKING:
-    from tfinspect.restoring.repair import Repair
     from tfinspect.restoring.verification import Verification
 
 _NOT_FETCHED = "The data was not fetched, so only its size was checked. --verify reads it and checks its checksums."
@@ -59,8 +60,13 @@ def check(
     """
     _reject_unknown(options, MatchOptions)
     left_remote = verify is None and storage.is_url(storage.path_text(checkpoint))
-    report = make_report(_diagnose(checkpoint, model, verify is not False and not left_remote, options))
-    return replace(report, notes=(*report.notes, _NOT_FETCHED)) if left_remote else report
+    diagnosis = _diagnose(checkpoint, model, verify is not False and not left_remote, options)
+    report = make_report(diagnosis)
+    loaded = {name: source for name, source in diagnosis.sources.items() if name in diagnosis.prediction.loads}
+    notes = [*report.notes, *nan_notes(diagnosis), *([] if left_remote else learning_rate_notes(diagnosis, loaded))]
+    if left_remote:
+        notes.append(_NOT_FETCHED)
+    return replace(report, notes=tuple(notes))
 
 
 def fix(
@@ -73,16 +79,25 @@ def fix(
     repair = plan(checkpoint, model, **options)
     with _offering_salvage(repair):
         path, files = repair.diagnosis.target.write(repair, out, overwrite)
-    report = make_report(repair.diagnosis)
+    report = make_report(repair.diagnosis, advises=False)
+    written = [row for row in report.variables if row.name not in repair.unwritten]
     fresh = {name for each in repair.fresh for name, _ in each.pieces}
-    filled = [row for row in report.variables if row.name not in fresh]
+    filled = [row for row in written if row.name not in fresh]
+    notes = [
+        *repair_notes(repair),
+        *nan_notes(repair.diagnosis),
+        *learning_rate_notes(repair.diagnosis, repair.sources),
+    ]
     return Repaired(
         path=path,
         files=tuple(files),
         kept=tuple(row.name for row in filled if row.status == Status.OK),
         moved=tuple(row.name for row in filled if row.status != Status.OK),
-        fresh=tuple(row.name for row in report.variables if row.name in fresh),
-        notes=(*repair.notes, *(() if path in files else unless_latest(path))),
+        fresh=tuple(row.name for row in written if row.name in fresh),
+        unwritten=tuple(row.name for row in report.variables if row.name in repair.unwritten),
+        dropped=tuple(repair.dropped_keys),
+        tried=repair.was_tried,
+        notes=(*notes, *(() if path in files else unless_latest(path))),
         report=report,
     )
 
@@ -94,10 +109,13 @@ def restore(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions
     which is true whatever its verdict.
     """
     repair = plan(checkpoint, model, **options)
-    report = make_report(repair.diagnosis)
+    report = make_report(repair.diagnosis, advises=False)
+    rates = list(learning_rate_notes(repair.diagnosis, repair.sources))
     with _offering_salvage(repair):
         repair.diagnosis.target.assign(repair)
-    return replace(report, restored=True)
+    notes = (*report.notes, *repair_notes(repair), *nan_notes(repair.diagnosis), *rates)
+    fresh = tuple(name for each in repair.fresh for name, _ in each.pieces)
+    return replace(report, notes=notes, restored=True, left_fresh=fresh)
 
 
 def verify(checkpoint: PathLike, model: object, **options: Unpack[MatchOptions]) -> "Verification":
@@ -108,9 +126,7 @@ def verify(checkpoint: PathLike, model: object, **options: Unpack[MatchOptions])
     return compare_live_values(_diagnose(checkpoint, model, False, options))
 
 
-def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> "Repair":
-    from tfinspect.restoring.repair import Repair
-
+def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> Repair:
     _reject_unknown(options, RepairOptions)
     salvage = options.get("salvage", False)
     diagnosis = _diagnose(checkpoint, model, salvage, options)  # otherwise checksums are verified while copying
@@ -124,13 +140,8 @@ def _diagnose(checkpoint: PathLike, model: object, verify: bool, options: MatchO
     with storage.noting_inputs() as inputs:
         hints = Hints(read_rules(options.get("map")), read_names(options.get("new")), options.get("by_order", False))
         saved = open_saved(checkpoint, options.get("saved_graph"))
-        target = open_target(model)
-    target.loader_options = LoaderOptions(options.get("by_name", False), options.get("skip_mismatch", False))
-    if any(target.loader_options) and not target.takes_loader_options:
-        raise UsageError(
-            f"by_name and skip_mismatch are arguments of Keras's load_weights, and {target.model.origin} is not a "
-            "Keras model."
-        )
+        loader_options = LoaderOptions(options.get("by_name", False), options.get("skip_mismatch", False))
+        target = open_target(model).facing(saved, loader_options)
     diagnosis = Diagnosis(saved, target, hints, options.get("averages", False), verify)
     diagnosis.inputs += tuple(inputs)
     return diagnosis
@@ -142,7 +153,7 @@ def _reject_unknown(options: Iterable[str], known: type) -> None:
 
 
 @contextmanager
-def _offering_salvage(repair: "Repair") -> Iterator[None]:
+def _offering_salvage(repair: Repair) -> Iterator[None]:
     try:
         yield
     except DamageError as error:

@@ -11,7 +11,9 @@ from tfinspect.core.partitions import join_named_parts
 from tfinspect.core.tensors import Damage, Shape
 from tfinspect.matching.hints import Hints
 from tfinspect.matching.matcher import match, with_cells_for
-from tfinspect.restoring.report import Failure, Row, Status, Verdict
+from tfinspect.restoring.averages import averages_by_value, labelled_averages
+from tfinspect.restoring.nan_watch import NanWatch
+from tfinspect.restoring.report import Failure, Finding, Row, Status, Verdict
 from tfinspect.restoring.saved import Saved, with_training_record
 from tfinspect.restoring.targets.base import Target
 
@@ -20,27 +22,34 @@ MAX_CANDIDATES = 100
 
 class Diagnosis:
     def __init__(self, saved: Saved, target: Target, hints: Hints, averages: bool, verify: bool) -> None:
+        saved = target.understand(saved)
         self.prediction = target.predict(saved)
-        saved = target.without_copies(saved)
+        known = target.known(saved, self.prediction)
         self.model = join_named_parts(target.model, saved.model)
         if any(each.aliases for each in self.model.variables.values()):
-            self.model, saved = (
-                _as_loaded(self.model, self.prediction.loads),
-                replace(saved, model=with_cells_for(self.model, saved.model)),
-            )
+            self.model = _as_loaded(self.model, self.prediction.loads)
+            saved = replace(saved, model=with_cells_for(self.model, saved.model))
         self.saved = replace(saved, model=join_named_parts(saved.model, self.model))
-        self.target, self.hints, self.wants_averages, self._verify = target, hints, averages, verify
-        self.matching = match(self.model, self.saved.model, hints)
+        self.target, self.hints, self.wants_averages, self.verifies = target, hints, averages, verify
+        self.matching = match(self.model, self.saved.model, hints, known)
         if self.matching.doubts and (informed := with_training_record(self.saved)) is not None:
-            self.saved, self.matching = informed, match(self.model, informed.model, hints)
+            self.saved, self.matching = informed, match(self.model, informed.model, hints, known)
         self.inputs: tuple[str, ...] = (*saved.store.files, saved.model.origin, *target.files)
         self.variables = self.model.in_dataflow_order()
-        self.saved_averages = {
-            each.owners[0]: each for each in reversed(self.saved.model.variables.values()) if each.role == Role.AVERAGE
-        }
-        if averages and not self.saved_averages:
-            raise UsageError(f"{saved.store.path} holds no moving averages of its weights. Leave out --averages.")
+        self.nan_watch = NanWatch()
+        self.saved_averages = labelled_averages(self.saved.model)
+        if averages:
+            self.saved_averages = self._whole_averages()
         self.sources = {name: self._source(name, theirs) for name, theirs in self.matching.pairs.items()}
+
+    def _whole_averages(self) -> dict[str, Variable]:
+        """A list of slots with unknown owners may hold more averages than are labelled."""
+        model, store = self.saved.model, self.saved.store
+        is_partial = any(each.role == Role.OPTIMIZER and each.shape for each in model.variables.values())
+        found = averages_by_value(model, store) if is_partial or not self.saved_averages else self.saved_averages
+        if not found:
+            raise UsageError(f"{store.path} shows no moving averages of its weights. Leave out --averages.")
+        return found
 
     def _source(self, name: str, theirs: str) -> Variable:
         """The saved variable itself or, where that is asked for, its moving average."""
@@ -64,8 +73,12 @@ class Diagnosis:
         candidates = [_key(self._source(variable.name, other)) for other in doubts[:MAX_CANDIDATES]]
         if loads and loads not in candidates and self._saved_names.get(loads) in doubts[MAX_CANDIDATES:]:
             candidates[-1] = loads
-        if source is not None:
-            status = Status.OK if source == loads else Status.MOVED
+        if variable.is_unsaved:
+            status = Status.OK if all(owner in self.sources for owner in variable.owners[:1]) else Status.NEW
+        elif source is not None and source != loads:
+            status = Status.MOVED
+        elif source is not None and counterpart is not None:
+            status = Status.OK if self._arrives_as_meant(counterpart) else Status.REARRANGED
         else:
             status = Status.AMBIGUOUS if candidates else Status.RESHAPED if counterpart else Status.NEW
         return Row(
@@ -81,8 +94,11 @@ class Diagnosis:
             evidence=matching.evidence.get(variable.name),
             counterpart=_key(counterpart) if counterpart else None,
             saved_shape=counterpart.shape if counterpart else None,
-            declared_new=variable.name in matching.declared_new,
+            declared_new=variable.name in matching.declared_new or (variable.is_unsaved and status == Status.NEW),
         )
+
+    def _arrives_as_meant(self, source: Variable) -> bool:
+        return source.derivation is None or (self.prediction.converts and source.derivation.by_keras_2)
 
     @cached_property
     def _saved_names(self) -> dict[str | None, str]:
@@ -100,11 +116,18 @@ class Diagnosis:
     @cached_property
     def damage(self) -> list[Damage]:
         wanted = self.needed_keys.union(self.prediction.loads.values())
-        return self.saved.store.verify(key for key in self.saved.store if self._verify and key in wanted)
+        keys = [key for key in self.saved.store if key in wanted] if self.verifies else []
+        return self.saved.store.verify(keys, self.nan_watch.see)
+
+    @cached_property
+    def faults(self) -> tuple[Finding, ...]:
+        return tuple(self.target.faults(self))
 
     @cached_property
     def failures(self) -> tuple[Failure, ...]:
         read = {*self.prediction.loads.values(), *self.prediction.also_read}
+        tables = [each for each in self.saved.model.variables.values() if each.tensors and each.key in read]
+        read.update(key for table in tables for key in table.tensors)
         unreadable = [
             Failure(damage.error, f"the data of {key} is missing or damaged")
             for damage in self.damage
@@ -132,7 +155,7 @@ class Diagnosis:
             return Verdict.FAILS
         if self.prediction.if_unbuilt:
             return Verdict.UNSURE if self.is_weightless else self.prediction.if_unbuilt
-        if any(row.misloaded for row in self.rows):
+        if any(row.misloaded for row in self.rows) or self.faults:
             return Verdict.WRONG
         if any(row.status == Status.AMBIGUOUS and row.loads for row in self.rows):
             return Verdict.UNSURE
@@ -140,7 +163,7 @@ class Diagnosis:
 
 
 def _has_weights(model: Model) -> bool:
-    return any(each.role == Role.WEIGHT for each in model.variables.values())
+    return any(each.role in (Role.WEIGHT, Role.TABLE) for each in model.variables.values())
 
 
 def _as_loaded(model: Model, loads: Mapping[str, str]) -> Model:

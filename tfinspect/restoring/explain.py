@@ -8,6 +8,7 @@ from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX, natural_order, split_counter
 from tfinspect.core.words import count, shape_text, some
 from tfinspect.matching.state import Evidence, Matching, known_as
+from tfinspect.restoring.averages import labelled_averages
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.report import Finding, Verdict
 
@@ -19,7 +20,7 @@ class Explainer:
     def __init__(self, diagnosis: Diagnosis) -> None:
         self._diagnosis, self._matching = diagnosis, diagnosis.matching
         self._model, self._saved = diagnosis.model, diagnosis.saved.model
-        self._weights = [each for each in diagnosis.variables if each.role == Role.WEIGHT]
+        self._weights = [each for each in diagnosis.variables if each.role == Role.WEIGHT and not each.is_unsaved]
         self._pairs = [
             (each, self._saved.variables[theirs])
             for each in self._weights
@@ -60,6 +61,8 @@ class Explainer:
             *self._reshaped(),
             *self._ambiguity(),
             *self._layouts(),
+            *self._tables(),
+            *self._diagnosis.faults,
             *self._storage(),
             *self._averages(),
             *self._optimizer(),
@@ -76,8 +79,8 @@ class Explainer:
             and not self._diagnosis.target.keeps_waiting_state(self._diagnosis)
         ):
             yield (
-                "The model's optimizer has no slots yet, so a repair leaves the saved ones out. Build it first "
-                "to keep them."
+                "The model's optimizer has no slots yet, so it gets none of the saved ones. Build it first to keep "
+                "them."
             )
         rewired = list(self._rewired())
         if names := [name for how, name in rewired if how == "named"]:
@@ -88,7 +91,7 @@ class Explainer:
                 "features. Put the old order back to get the old outputs."
             )
         loaded = {self._matching.pairs.get(each.name) for each in self._weights if not _asks_for_average(each)}
-        has_averages = any(each.role == Role.AVERAGE for each in self._model.variables.values())
+        has_averages = bool(labelled_averages(self._model))
         if not has_averages and not self._diagnosis.wants_averages and loaded & self._diagnosis.saved_averages.keys():
             yield (
                 "The checkpoint holds both the raw weights and their moving averages, and the model reads the "
@@ -284,6 +287,16 @@ class Explainer:
                 "layout", f"A repair converts {some(list(converted))} from {some(sorted(set(converted.values())))}."
             )
 
+    def _tables(self) -> Iterator[Finding]:
+        tables = [row for row in self._diagnosis.rows if row.role == Role.TABLE]
+        for row in [row for row in tables if row.source and row.misloaded][:_MAX_RULES]:
+            gets = "gets another's entries" if row.loads else "is not filled"
+            yield Finding(
+                "table", f"The table or iterator {row.name} {gets}. It was saved as {self._matching.pairs[row.name]}."
+            )
+        if doubtful := [row.name for row in tables if row.candidates]:
+            yield Finding("ambiguous", f"Neither names nor neighbours show which saved table is {some(doubtful)}.")
+
     def _storage(self) -> Iterator[Finding]:
         sources = [(self._model.variables[name], source) for name, source in self._diagnosis.sources.items()]
         if casts := [
@@ -320,7 +333,7 @@ class Explainer:
                 "starts the averages from those.",
             )
         elif any(
-            _asks_for_average(sources[each.name])
+            sources[each.name].role != Role.WEIGHT or _asks_for_average(sources[each.name])
             for each in self._weights
             if each.name in sources and not _asks_for_average(each)
         ):
@@ -347,9 +360,11 @@ class Explainer:
             each.name for each in lacking if each.role == Role.COUNTER and each.name not in self._matching.declared_new
         ]:
             yield Finding("counter", f"The checkpoint has no counter for {some(counters)}.")
-        misplaced = [row.name for row in self._diagnosis.rows if row.misloaded]
-        if self._diagnosis.verdict == Verdict.WRONG and not any(
-            row.misloaded and row.role == Role.WEIGHT for row in self._diagnosis.rows
+        misplaced = [row.name for row in self._diagnosis.rows if row.misloaded and row.role != Role.TABLE]
+        if (
+            misplaced
+            and self._diagnosis.verdict == Verdict.WRONG
+            and not any(row.misloaded and row.role == Role.WEIGHT for row in self._diagnosis.rows)
         ):
             yield Finding(
                 "optimizer",

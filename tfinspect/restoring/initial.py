@@ -1,7 +1,7 @@
 """The initial values of a graph's variables. Constants are read here; the rest takes TensorFlow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -31,18 +31,20 @@ def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Ar
             name: value for name in declared if (value := _constant(graph.flat, initial_node(graph, name))) is not None
         }
         if computed := [name for name in declared if name not in values]:
-            from tfinspect.restoring.live.evaluate import evaluate
+            from tfinspect.frameworks.graphs.evaluate import evaluate
 
             values.update(zip(computed, evaluate(graph.path, computed, *lift(graph, computed)), strict=True))
         for name, (shape, dtype) in declared.items():
             if not fits(shape, values[name].shape) or values[name].dtype != dtypes.to_numpy(dtype):
                 raise FormatError(f"the initializer of {name} does not fit it")
-    return {
-        each.name: assemble(each, ((part.box, values[part.name]) for part in each.parts))
-        if each.parts
-        else values[each.name]
-        for each in variables
-    }
+    return {each.name: joined(each, values) for each in variables}
+
+
+def joined(variable: Variable, values: "Mapping[str, Array]") -> Array:
+    """A variable's value, from those of its parts if it has any."""
+    if not variable.parts:
+        return values[variable.name]
+    return assemble(variable, ((part.box, values[part.name]) for part in variable.parts))
 
 
 def _is_possible(shape: list[int]) -> bool:

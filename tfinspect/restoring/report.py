@@ -22,6 +22,7 @@ class Verdict(StrEnum):
 class Status(StrEnum):
     OK = "ok"
     MOVED = "moved"
+    REARRANGED = "rearranged"
     RESHAPED = "reshaped"
     NEW = "new"
     AMBIGUOUS = "ambiguous"
@@ -48,8 +49,12 @@ class Row:
     @property
     def misloaded(self) -> bool:
         """Whether the stock loader is certain to leave it without the right values."""
+        if self.status in (Status.OK, Status.REARRANGED):
+            return self.status == Status.REARRANGED
         if self.loads is not None:
-            return self.loads != self.source and self.loads not in self.candidates
+            return self.loads not in self.candidates
+        if self.role == Role.TABLE:
+            return self.status != Status.NEW and self.saved_shape != (0,)
         return self.role == Role.WEIGHT and not self.declared_new
 
 
@@ -93,6 +98,7 @@ class Report(Displayed):
     wiring: Wiring | None = field(default=None, compare=False)
     inputs: tuple[str, ...] = field(default=(), compare=False)
     restored: bool = field(default=False, compare=False)  # `restore` has loaded the model correctly
+    left_fresh: tuple[str, ...] = field(default=(), compare=False)  # and these variables have no saved values
 
     def __bool__(self) -> bool:
         return self.restored or self.verdict == Verdict.RIGHT
@@ -109,5 +115,8 @@ class Repaired(Displayed):
     kept: tuple[str, ...]  # variables that the stock loader would have got right
     moved: tuple[str, ...]
     fresh: tuple[str, ...]  # variables that start from their initial values
+    unwritten: tuple[str, ...]  # variables that the model's loader does not read
+    dropped: tuple[str, ...]  # saved keys that the repair does not hold
+    tried: bool  # the real loader has gone through it, beyond our reading it back
     notes: tuple[str, ...]
     report: Report  # the check of the original checkpoint

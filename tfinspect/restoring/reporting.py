@@ -1,24 +1,27 @@
 """Put a diagnosis into words: the outcome, the causes and the next step."""
 
-import shlex
-
+from tfinspect.core.errors import Error
 from tfinspect.core.model import Role
 from tfinspect.core.tensors import fits
 from tfinspect.core.words import count
+from tfinspect.restoring.commands import repair_command, unused_output
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.explain import Explainer
+from tfinspect.restoring.repair import Repair, RoundingError
 from tfinspect.restoring.report import Finding, Report, SavedWeight, Status, Verdict
+from tfinspect.restoring.settling import settling_advice
 
 _NOTHING_FITS = (
     "No saved weight fits the model, so there is nothing to repair. Check both paths. If they are right, place the "
-    "weights yourself with --map VARIABLE=KEY."
+    "weights yourself with --map."
 )
 
 
-def make_report(diagnosis: Diagnosis) -> Report:
+def make_report(diagnosis: Diagnosis, advises: bool = True) -> Report:
+    """A repair that is under way needs no advice."""
     explainer = Explainer(diagnosis)
     causes = explainer.causes()
-    advice, options = _next_step(diagnosis, causes)
+    advice, command = _next_step(diagnosis, causes) if advises else ("", None)
     saved = diagnosis.saved
     return Report(
         verdict=diagnosis.verdict,
@@ -37,7 +40,7 @@ def make_report(diagnosis: Diagnosis) -> Report:
         failures=diagnosis.failures,
         notes=tuple(explainer.notes()),
         advice=advice,
-        command=None if options is None else _command(diagnosis, options),
+        command=command,
         checkpoint=saved.store.path,
         model=diagnosis.model.origin,
         saved_graph=saved.model.origin if saved.model.wiring else None,
@@ -62,6 +65,8 @@ def _outcome(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == Verdict.UNSURE:
         return f"{loader} raises nothing, and the files cannot show whether the result is right."
     wrong = [row for row in weights if row.misloaded] or [row for row in diagnosis.rows if row.misloaded]
+    if not wrong:
+        return f"{loader} raises nothing and fills every weight, yet the model does not compute what the saved one did."
     infos = diagnosis.saved.store.infos
     misshapen = sum(row.loads in infos and not fits(row.shape, infos[row.loads].shape) for row in wrong if row.loads)
     unloaded = sum(row.loads is None for row in wrong)
@@ -75,34 +80,10 @@ def _outcome(diagnosis: Diagnosis) -> str:
     return f"{loader} raises nothing, yet gives {len(wrong):,} of {total} the wrong values{aside}."
 
 
-def settling_advice(diagnosis: Diagnosis) -> str:
-    """How to settle the first ambiguous variable, which often settles the rest."""
-    row = next(row for row in diagnosis.rows if row.status == Status.AMBIGUOUS)
-    if row.role.is_optimizer_state:
-        return f"Say where {row.name} belongs with --map, or start the optimizer afresh with --drop-optimizer."
-    key = row.loads if row.loads in row.candidates else row.candidates[0]
-    rule, name = shlex.quote(f"{row.name}={key}"), shlex.quote(row.name)
-    if row.name in diagnosis.matching.clashes:
-        return f"Convert those values yourself, or declare them new, as in --new {name}."
-    if diagnosis.saved.model.wiring is None:
-        return (
-            "Name the graph that wrote the checkpoint with --saved-graph FILE, pass --by-order if you know that the "
-            f"order of creation is unchanged, or place variables yourself, as in --map {rule}."
-        )
-    if len(row.candidates) > 1:
-        return f"Place a variable yourself, as in --map {rule}. One answer often settles the rest."
-    return (
-        f"Declare what you added, as in --new {name}, or place a variable, as in --map {rule}. One answer often "
-        "settles the rest."
-    )
-
-
-def _next_step(diagnosis: Diagnosis, causes: tuple[Finding, ...]) -> tuple[str, list[str] | None]:
-    """The advice, and the further options that the repair needs; None if there is no repair to run."""
+def _next_step(diagnosis: Diagnosis, causes: tuple[Finding, ...]) -> tuple[str, str | None]:
+    """The advice, and the repair to run if there is one."""
     kinds = {cause.kind for cause in causes}
-    if diagnosis.verdict == Verdict.RIGHT:
-        return "", None
-    if "unbuilt" in kinds:
+    if diagnosis.verdict == Verdict.RIGHT or "unbuilt" in kinds:
         return "", None
     if "unrelated" not in kinds and any(row.status == Status.AMBIGUOUS for row in diagnosis.rows):
         return settling_advice(diagnosis), None
@@ -113,23 +94,32 @@ def _next_step(diagnosis: Diagnosis, causes: tuple[Finding, ...]) -> tuple[str, 
     if not diagnosis.is_worth_repairing(intact):
         return "Get the checkpoint's data, then check again.", None
     if damaged:
-        return "Get an intact copy if you can. This keeps the intact tensors and starts the rest afresh:", ["--salvage"]
-    if "left_out" in kinds:
-        if all(row.source is None for row in diagnosis.rows if row.misloaded) and not diagnosis.failures:
-            return "If those are meant to start afresh, say so with --new NAME.", None
-        return "Print a var_list that restores it correctly:", ["--code"]
-    return "Repair it:", []
+        advice = "Get an intact copy if you can. This keeps the intact tensors and starts the rest afresh:"
+        return _offer(diagnosis, advice, ["salvage"])
+    misloaded = [row for row in diagnosis.rows if row.misloaded]
+    if "left_out" in kinds and not diagnosis.failures and all(row.source is None for row in misloaded):
+        return "If those are meant to start afresh, name them with --new.", None
+    if "left_out" in kinds and diagnosis.target.argument is not None:
+        return _offer(diagnosis, "Print a var_list that restores it correctly:", ["code"])
+    if kinds == {"stale"} and diagnosis.target.argument is not None and not diagnosis.saved.store.is_keras:
+        return "", None  # no checkpoint can mend that
+    return _offer(diagnosis, "Repair it:", [])
 
 
-def _command(diagnosis: Diagnosis, options: list[str]) -> str:
-    target, hints, checkpoint = diagnosis.target, diagnosis.hints, diagnosis.saved.store.path
-    if target.argument is None:
-        salvage = ", salvage=True" * ("--salvage" in options)
-        return f"tfinspect.restore({checkpoint!r}, model{salvage})"
-    words = ["tfinspect", "fix", *("./" * path.startswith("-") + path for path in (checkpoint, target.argument))]
-    words += [] if "--code" in options else ["-o", target.default_output()]
-    words += [word for rule in dict.fromkeys(rule.argument for rule in hints.rules) for word in ("--map", rule)]
-    words += [word for name in hints.new for word in ("--new", name)]
-    words += ["--by-order"] * hints.by_order + ["--averages"] * diagnosis.wants_averages
-    words += ["--saved-graph", diagnosis.saved.named_graph] if diagnosis.saved.named_graph else []
-    return shlex.join([*words, *options])
+def _offer(diagnosis: Diagnosis, advice: str, switches: list[str]) -> tuple[str, str | None]:
+    """Plan the repair first, so that no command is offered which would be refused."""
+    target = diagnosis.target
+    out = unused_output(target.default_output(diagnosis))
+    try:
+        repair = Repair(diagnosis, salvage="salvage" in switches, rounding="rounding" in switches)
+        if "code" in switches:
+            repair.require_plain_keys()
+        elif target.argument is not None or not target.is_live:
+            target.require_writable(repair, out)
+        if diagnosis.verifies:
+            repair.require_exact_casts()
+    except RoundingError:
+        return _offer(diagnosis, "Repair it, if you accept that values are rounded:", [*switches, "rounding"])
+    except Error as error:
+        return str(error), None
+    return advice, repair_command(diagnosis, out, switches)

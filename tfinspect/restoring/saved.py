@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from tfinspect.core.errors import DamageError
 from tfinspect.core.model import Model, Role
 from tfinspect.core.tensors import TensorStore
 from tfinspect.formats import storage
 from tfinspect.formats.object_graph import ObjectGraph
+
+if TYPE_CHECKING:
+    from tfinspect.layers.keras_model import KerasModel
 
 _WORTH_FETCHING = 1 << 14  # bytes of one slot
 
@@ -22,6 +26,8 @@ class Saved:
     named_graph: str | None = None  # if the user said which graph that is
     objects: ObjectGraph | None = None  # if it is a TF2 checkpoint
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # keys that only repeat others
+    optimizer_nodes: tuple[int, ...] = ()  # among the objects
+    keras: "KerasModel | None" = None  # if it is a Keras file
 
 
 def with_training_record(saved: Saved) -> Saved | None:

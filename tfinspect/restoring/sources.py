@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import InputError
+from tfinspect.core.errors import AccessError, ChangedError, InputError
 from tfinspect.core.model import Model, Role, Variable, stored_variables
-from tfinspect.core.names import natural_order
+from tfinspect.core.names import natural_order, scope_and_leaf
 from tfinspect.core.roles import assign_roles
 from tfinspect.core.tensors import TensorStore, fits
 from tfinspect.core.words import some
@@ -52,14 +51,23 @@ def _open_layered(store: TensorStore, saved_graph: storage.PathLike | None) -> S
     """A Keras file or an object checkpoint. Its wiring may come from another export of the same model."""
     from tfinspect.layers.stored import stored_keras_model, stored_objects, with_exported_wiring
 
-    objects = None if store.is_keras else stored_objects(store)
-    model = objects.model if objects else stored_keras_model(store).model
+    keras, objects = None, None
+    if store.is_keras:
+        keras = stored_keras_model(store)
+        model = keras.model
+    else:
+        objects = stored_objects(store)
+        model = objects.model
     named = None if saved_graph is None else storage.as_path(saved_graph)
     if named is not None:
         model = _with_wiring_of(model, named)
     elif objects and (own := graphs.graph_beside(store.path)):
-        with suppress(InputError):  # the object graph alone still describes it
+        try:
             model = with_exported_wiring(model, graphs.read_graph(own))
+        except AccessError:
+            raise
+        except InputError:  # the object graph alone still describes it
+            pass
     covered = {key for each in model.variables.values() for key in each.stored_keys}
     role = Role.METADATA if objects or covered else Role.WEIGHT  # datasets in no layout of Keras's go by their paths
     rest = {
@@ -73,21 +81,38 @@ def _open_layered(store: TensorStore, saved_graph: storage.PathLike | None) -> S
         store.notes,
         named,
         objects.graph if objects else None,
+        optimizer_nodes=tuple(objects.optimizers) if objects else (),
+        keras=keras,
     )
 
 
 def _with_wiring_of(model: Model, path: str) -> Model:
     from tfinspect.restoring.targets.opening import open_target
 
-    def weights(side: Model) -> dict[str, object]:
-        return {name: each.shape for name, each in side.variables.items() if each.role == Role.WEIGHT}
-
     whole = open_target(path).model
-    if whole.wiring is None or weights(whole) != weights(model):
+    names = _same_weights(whole, model)
+    if whole.wiring is None or names is None:
         raise InputError(
             f"{path} did not write {model.origin}: its weights have other names or shapes. Name the model that did."
         )
-    return replace(model, origin=whole.origin, wiring=whole.wiring)
+    return replace(model, origin=whole.origin, wiring=whole.wiring.renamed(names))
+
+
+def _same_weights(whole: Model, stored: Model) -> dict[str, str] | None:
+    """The stored name of each weight of the whole model, if both have the same.
+
+    A config can name weights that a file without one only numbers, so those go by their layers and keys.
+    """
+    mine, theirs = ([each for each in side.variables.values() if each.role == Role.WEIGHT] for side in (whole, stored))
+    by_name = {(each.name, each.shape): each.name for each in theirs}
+    by_key = {(scope_and_leaf(each.name)[0], each.key, each.shape): each.name for each in theirs}
+    names = {}
+    for each in mine:
+        name = by_name.get((each.name, each.shape)) or by_key.get((scope_and_leaf(each.name)[0], each.key, each.shape))
+        if name is None:
+            return None
+        names[each.name] = name
+    return names if len(set(names.values())) == len(theirs) else None
 
 
 def _describe(file: graphs.GraphFile) -> "Graph":
@@ -104,6 +129,8 @@ def _graph_at_hand(store: TensorStore, notes: list[str]) -> Model | None:
             if not (misfit := _misfit(graph, store)):
                 return graph.model
             notes.append(f"{own} was not used, because it did not write this checkpoint: {misfit}.")
+        except ChangedError:
+            raise
         except InputError as error:
             notes.append(f"The saved graph was not used. {error}")
     logged = list(_logged_models(store))
@@ -120,6 +147,8 @@ def _logged_models(store: TensorStore) -> Iterator[Model]:
     for path in storage.event_files(os.path.dirname(store.path)):
         try:
             described = [_describe(file) for file in graphs.graphs_in_events(path, _RECORDS_BEFORE_GRAPH)]
+        except AccessError:
+            raise
         except InputError:
             continue
         yield from (graph.model for graph in described if not _misfit(graph, store))
@@ -160,4 +189,4 @@ def _combine(described: Model, stored: dict[str, Variable]) -> Model:
     for key in sorted(stored.keys() - covered, key=natural_order):
         name = key if key not in variables else f"{key} (stored)"
         variables[name] = stored[key]._replace(name=name)
-    return Model(described.origin, variables, described.wiring)
+    return Model(described.origin, variables, described.wiring, tables=described.tables)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tfinspect.display.page import Page
-from tfinspect.restoring.live.imports import tensorflow
+from tfinspect.frameworks.imports import tensorflow
 from tfinspect.restoring.report import Report
 from tfinspect.training import data
 from tfinspect.training.mnist import load_mnist

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from tfinspect.core.errors import InputError
 from tfinspect.display.page import Page
 from tfinspect.formats import output, storage
+from tfinspect.frameworks.imports import tensorflow
 from tfinspect.restoring.live.builders import running_user_code
-from tfinspect.restoring.live.imports import tensorflow
 from tfinspect.training.catalog import Scenario
 from tfinspect.training.lesson import Lesson
 from tfinspect.training.mnist import load_mnist

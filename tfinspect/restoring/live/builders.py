@@ -7,12 +7,13 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from tfinspect.core.errors import Error, InputError, UsageError
 from tfinspect.core.words import some
 from tfinspect.formats import storage
-from tfinspect.restoring.live.imports import tensorflow
+from tfinspect.frameworks.imports import tensorflow
 from tfinspect.restoring.live.objects import recognised
 from tfinspect.restoring.live.sessions import SessionTarget
 from tfinspect.restoring.targets.base import Target
@@ -28,7 +29,8 @@ def built_target(path: str, function: str) -> Target:
         raise InputError(f"{path} is code behind a URL, which is never run. Download it, and read it first.")
     if not storage.is_file(path):
         raise InputError(f"{path}: no such file. Check the path.")
-    tf = tensorflow(f"Building the model in {origin}")
+    if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow" and find_spec("tensorflow"):
+        tensorflow(f"Building the model in {origin}")  # here, without the notices that it prints as it loads
     with running_user_code(path):
         try:
             built = _call(path, function)
@@ -36,6 +38,9 @@ def built_target(path: str, function: str) -> Target:
             if "eager" not in str(error).lower():
                 raise
             built = None
+        if "tensorflow" not in sys.modules and (target := _returned_target(built, origin)) is not None:
+            return target
+        tf = tensorflow(f"Finding the graph that {origin} builds, since it returns no Keras model,")
         graph = tf.compat.v1.get_default_graph()
         has_saver = any(isinstance(each, tf.compat.v1.train.Saver) for each in _parts(built))
         if not has_saver and (target := _returned_target(built, origin)) is not None:
@@ -108,6 +113,8 @@ def running_user_code(path: str) -> Iterator[None]:
     except Error:
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "tensorflow":
+            tensorflow(f"Building the model in {path}")
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise InputError(

@@ -1,172 +1,304 @@
-"""Live Keras 2 and 3 models."""
+"""Live Keras 2 and 3 models. Their own code says what is stored where, and does the loading."""
 
-import importlib
-import json
 import os
+import sys
 import tempfile
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from tfinspect.core.model import Variable
-from tfinspect.core.names import split_counter
+from tfinspect.core.errors import Error, RefusedError, UsageError
+from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.tensors import Array
+from tfinspect.formats import storage
+from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.formats.keras_archive import KerasArchive
-from tfinspect.layers.keras_model import Group, KerasModel
-from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight, snake_case
-from tfinspect.restoring.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
+from tfinspect.formats.stores import open_keras_file
+from tfinspect.frameworks.keras.assets import assets_of, load_assets
+from tfinspect.frameworks.keras.holders import Holder, holders_in
+from tfinspect.frameworks.keras.reading import Reading
+from tfinspect.frameworks.keras.rehearsal import Visit, noting_finalized, rehearse_groups, rehearse_h5
+from tfinspect.frameworks.keras.state import finalize, finalize_error, undone
+from tfinspect.frameworks.variables import as_array
+from tfinspect.layers.h5_layers import weights_root
+from tfinspect.layers.keras_model import KerasModel
+from tfinspect.layers.objects import Objects
+from tfinspect.layers.units import Weight
+from tfinspect.matching.matcher import Known
+from tfinspect.restoring.diagnosis import Diagnosis
+from tfinspect.restoring.live.keras_predictions import corrected_by, prediction_from
+from tfinspect.restoring.live.trackables import LiveObjects
+from tfinspect.restoring.live.variables import assign_all, refusal_of_trial, stale_findings, stale_layers
 from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.report import Failure, Finding
+from tfinspect.restoring.saved import Saved
+from tfinspect.restoring.targets.base import LoaderOptions, Prediction, Target
 from tfinspect.restoring.targets.keras import KerasTarget
-from tfinspect.restoring.targets.objects import ObjectTarget
+from tfinspect.restoring.targets.keras_assets import Assets
+from tfinspect.restoring.targets.keras_copies import set_aside
 
 
 class LiveKeras(KerasTarget):
-    objects_include_optimizer = True
+    """How the model is described depends on the checkpoint's format, which `facing` supplies."""
+
+    is_live = True
 
     def __init__(self, model: Any, library: Any, origin: str) -> None:
-        self._root = model
-        keras = _Reader(library).read(model, origin)
-        self._live = {name: weight.live for name, weight in keras.weights.items()}
-        super().__init__(keras, self.current, built=bool(keras.parts.units) or model.built)
+        self._root, self._library, self._origin = model, library, origin
+        self._groups_file: Hdf5Store | None = None
+        self._faces_objects = False
+        self._finalized: set[int] = set()
+
+    def facing(self, saved: Saved, options: LoaderOptions) -> Target:
+        store = saved.store
+        if isinstance(store, Hdf5Store) and weights_root(store) is None:
+            self._groups_file = store
+        self._faces_objects = saved.objects is not None and self._library.__version__.startswith("2")
+        return super().facing(saved, options)
+
+    @cached_property
+    def _holders(self) -> dict[int, Holder]:
+        return holders_in(self._root, self._library)
+
+    @cached_property
+    def _visits(self) -> list[Visit]:
+        skips = self.loader_options.skip_mismatch
+        with noting_finalized(self._root, self._finalized):
+            return rehearse_groups(self._root, self._library, self._holders, self._groups_file, skips)
+
+    @cached_property
+    def _reading(self) -> Reading:
+        visits = self._visits if self._groups_file is not None else None
+        return Reading(self._root, self._library, self._origin, visits, with_optimizers=not self._faces_objects)
+
+    @cached_property
+    def _objects(self) -> LiveObjects:
+        from tfinspect.frameworks.objects.reading import OBSERVER, live_object_graph
+
+        graph, reading = live_object_graph(self._root), self._reading
+        described = Objects(self._origin, graph, OBSERVER, (reading.keras.model, reading.keras.parts))
+        objects = _KerasObjects(self._root, self._origin, described)
+        objects.finalized = list(getattr(self._root, "layers", ()))
+        return objects
+
+    @property
+    def keras(self) -> KerasModel:
+        return self._reading.keras
+
+    @property
+    def model(self) -> Model:
+        return self._objects.model if self._faces_objects else self.keras.model
+
+    @property
+    def is_built(self) -> bool:
+        return bool(self.keras.parts.units) or self._root.built
+
+    @property
+    def own_name(self) -> str:
+        return str(self._root.name)
+
+    @cached_property
+    def _live(self) -> dict[str, Any]:
+        return {weight.name: weight.live for weight in self._reading.variable_weights if weight.name}
+
+    def as_objects(self) -> LiveObjects:
+        return self._objects
 
     def current(self, name: str) -> Array:
-        return value_of(self._live[name])
+        if name in self._live:
+            return as_array(self._live[name])
+        if name in self._reading.computed:
+            holder, entry = self._reading.computed[name]
+            return holder.saved()[entry]
+        return self._objects.current(name)
 
-    def present_value(self, variable: Variable) -> Array:
-        return self.current(variable.name)
+    def present_value(self, variable: Variable) -> "Array | None":
+        try:
+            return self.current(variable.name)
+        except KeyError:  # the layer makes it only as it loads
+            return None
+
+    def present_table(self, table: Variable) -> "list[Array] | None":
+        return self._objects.present_table(table)
+
+    def understand(self, saved: Saved) -> Saved:
+        saved = super().understand(saved)
+        if self._groups_file is None:
+            return saved
+        metrics = (visit for visit in self._visits if isinstance(visit.holder.thing, self._library.metrics.Metric))
+        return replace(saved, model=set_aside(saved.model, {key for visit in metrics for key in visit.keys.values()}))
+
+    def predict(self, saved: Saved) -> Prediction:
+        prediction = super().predict(saved)
+        finalized = [layer for layer in self._root._flatten_layers() if id(layer) in self._finalized]
+        if error := finalize_error(self._objects.finalized if self._faces_objects else finalized):
+            prediction.failures.append(Failure(type(error).__name__, "a layer's finalize_state() does not run"))
+        return prediction
+
+    def predict_placing(self, saved: Saved) -> Prediction:
+        prediction = super().predict_placing(saved)
+        store = saved.store
+        if not isinstance(store, Hdf5Store) or self.reads_groups(store) or storage.is_url(store.path):
+            return prediction
+        if not hasattr(self._root, "load_weights") or not _is_eager(self._library):
+            return prediction
+        options = {name: True for name, is_on in self.loader_options._asdict().items() if is_on}
+        with noting_finalized(self._root, self._finalized):
+            outcome = rehearse_h5(self._root, self._reading.variables, store.path, options)
+        return corrected_by(outcome, prediction, self._live)
+
+    def predict_groups(self, store: Hdf5Store) -> Prediction:
+        if self.keras.generation == 3 and not self._root.built:
+            return Prediction.failing("ValueError", "the model is not built")
+        if self._groups_file is None:  # the file's name misleads, so nothing is found at any path
+            self._reading.lay_out(visits := rehearse_groups(self._root, self._library, self._holders, store))
+            return prediction_from(visits, self._reading, store)
+        return prediction_from(self._visits, self._reading, store)
+
+    def known(self, saved: Saved, prediction: Prediction) -> Known:
+        return self._objects.known(saved, prediction) if self._faces_objects else super().known(saved, prediction)
+
+    def faults(self, diagnosis: Diagnosis, as_it_is: bool = False) -> Iterator[Finding]:
+        yield from super().faults(diagnosis, as_it_is)
+        if self._faces_objects:
+            yield from self._objects.faults(diagnosis, as_it_is)
+            return
+        visits = self._visits if self._groups_file is not None else []
+        layers = list(self._root._flatten_layers()) if as_it_is else self._not_renewed(self._finalized, visits)
+        yield from stale_findings(layers, self._live, diagnosis, as_it_is)
+
+    def _not_renewed(self, finalized: set[int], visits: list[Visit]) -> list[Any]:
+        renewed = finalized | {id(visit.holder.thing) for visit in visits if visit.renews}
+        return [layer for layer in self._root._flatten_layers() if id(layer) not in renewed]
+
+    def keeps_waiting_state(self, diagnosis: Diagnosis) -> bool:
+        return self._faces_objects and self._objects.keeps_waiting_state(diagnosis)
+
+    def assets(self) -> Assets:
+        return {visit.path: files for visit in self._visits if (files := assets_of(visit.holder.thing))}
 
     def assign(self, repair: Repair) -> None:
-        assign_all(self._live, repair)
-        for layer in self._root._flatten_layers():
-            if hasattr(layer, "finalize_state") and layer.weights:  # Normalization caches its statistics
-                layer.finalize_state()
+        if self._faces_objects:
+            self._objects.assign(repair)
+        elif self._groups_file is not None:
+            self._load_groups(repair)
+        else:
+            assign_all(self._live, repair)
+        finalize(self._root._flatten_layers())
+
+    def _load_groups(self, repair: Repair) -> None:
+        """Each object loads its own entries, as it does for `load_weights`."""
+        loads = {visit.holder: values for visit in self._visits if (values := self._entry_values(visit, repair))}
+        replacements = self.replacements(repair.diagnosis)
+        holders = {visit.path: visit.holder for visit in self._visits}
+        with undone([*loads, *(holders[each.path] for each in replacements)]) as undo:
+            for holder, values in loads.items():
+                try:
+                    holder.load(values)
+                except Error:
+                    raise
+                except Exception as error:  # a layer's own code may raise anything
+                    raise RefusedError(
+                        f"{holder.thing.name} refuses its saved values ({type(error).__name__}: {error!s:.200}), so "
+                        "nothing was loaded. Save the model in another format, or declare that layer with --new."
+                    ) from error
+            for replacement in replacements:
+                load_assets(holders[replacement.path].thing, replacement.files)
+            undo.pop_all()
+
+    def _entry_values(self, visit: Visit, repair: Repair) -> dict[str, Array]:
+        """What an object should load. Nothing if all of it starts afresh."""
+        entries = self._reading.entries[visit.holder]
+        if not any(weight.name for weight in entries.values()):  # a metric, which gets what the stock loader gives it
+            return {} if visit.error else {name: repair.read(visit.keys[name]) for name in visit.read}
+        if not any(weight.name in repair.sources for weight in entries.values()):
+            return {}
+        return {name: self.value_for(weight, repair) for name, weight in entries.items()}
+
+    def write(self, repair: Repair, out: str, overwrite: bool) -> tuple[str, list[str]]:
+        if self._groups_file is None:
+            self._reading.lay_out(self._visits)
+        return super().write(repair, out, overwrite)
+
+    def write_checkpoint(self, repair: Repair, out: str, overwrite: bool) -> tuple[str, list[str]]:
+        if self._reading.computed:
+            name = min(self._reading.computed)
+            raise UsageError(f"{out}: {name} has no place in a TensorFlow checkpoint. Write a .weights.h5 file.")
+        return super().write_checkpoint(repair, out, overwrite)
+
+    def values_for(self, repair: Repair, grouped: bool) -> Callable[[Weight], Array]:
+        """Between formats, a layer that computes what it stores is loaded in one and asked for the other."""
+        computing = [visit for visit in self._visits if not visit.holder.is_plain]
+        converted: dict[Weight, Array] = {}
+        if computing and grouped != (self._groups_file is not None):
+            with undone([visit.holder for visit in computing]):
+                for visit in computing:
+                    converted |= self._as_entries(visit, repair) if grouped else self._as_variables(visit, repair)
+        return lambda weight: converted[weight] if weight in converted else self.value_for(weight, repair)
+
+    def _as_entries(self, visit: Visit, repair: Repair) -> dict[Weight, Array]:
+        for weight in map(self._reading.weight_of, visit.holder.variables):
+            if weight.name in repair.sources:
+                weight.live.assign(self.value_for(weight, repair))
+        finalize([visit.holder.thing])
+        values = visit.holder.saved()
+        return {weight: values[name] for name, weight in self._reading.entries[visit.holder].items()}
+
+    def _as_variables(self, visit: Visit, repair: Repair) -> dict[Weight, Array]:
+        if values := self._entry_values(visit, repair):
+            visit.holder.load(values)
+        return {self._reading.weight_of(variable): as_array(variable) for variable in visit.holder.variables}
+
+    def unnamed_value(self, weight: Weight) -> Array:
+        return as_array(weight.live) if weight.live is not None else super().unnamed_value(weight)
+
+    def try_out(self, repair: Repair, path: str, placed: Mapping[str, str]) -> None:
+        if not hasattr(self._root, "load_weights") or not _is_eager(self._library):
+            return
+        store = open_keras_file(path)
+        assert isinstance(store, Hdf5Store)
+        finalized: set[int] = set()
+        visits: list[Visit] = []
+        with noting_finalized(self._root, finalized):
+            if weights_root(store) is None:
+                visits = rehearse_groups(self._root, self._library, self._holders, store)
+                trial = prediction_from(visits, self._reading, store)
+            else:
+                in_order = Prediction({name: key for key, name in placed.items() if name in self._live})
+                trial = corrected_by(rehearse_h5(self._root, self._reading.variables, path, {}), in_order, self._live)
+        if trial.failures:
+            raise refusal_of_trial(self.loader, f"{trial.failures[0].error}: {trial.failures[0].text}")
+        for name in repair.sources.keys() & placed.values():
+            is_weight = name in self._live and self.model.variables[name].role == Role.WEIGHT
+            if is_weight and placed.get(trial.loads.get(name, "")) != name:
+                raise refusal_of_trial(self.loader, f"{name} does not get its values")
+        if stale := stale_layers(self._not_renewed(finalized, visits), self._live, trial.loads, store):
+            raise refusal_of_trial(self.loader, f"{stale[0]} would go on computing with its old weights")
+        repair.was_tried = True
 
     def archive_members(self) -> dict[str, bytes] | None:
         with tempfile.TemporaryDirectory(prefix="tfinspect-") as folder:
             path = os.path.join(folder, "model.keras")
             try:
                 self._root.save(path)
-            except (NotImplementedError, TypeError, ValueError):
+            except (AttributeError, NotImplementedError, TypeError, ValueError):
                 return None
             return KerasArchive(path).other_members()
 
-    def as_objects(self) -> ObjectTarget:
-        from tfinspect.restoring.live.trackables import live_object_graph
 
-        graph, names = live_object_graph(self._root), {id(variable): name for name, variable in self._live.items()}
-        at_nodes = {number: names[id(node.live)] for number, node in enumerate(graph.nodes) if id(node.live) in names}
-        return ObjectTarget(self.model, graph, at_nodes, self.current)
+class _KerasObjects(LiveObjects):
+    """A Keras 2 model as the tree of objects that it saves in TensorFlow's format."""
 
+    loader = "load_weights"
 
-class _Reader:
-    def __init__(self, library: Any) -> None:
-        self._keras = library
-        self._generation = int(library.__version__.partition(".")[0])
-        self._weights: dict[int, Weight] = {}
-        self._seen: set[int] = set()
-        self._owned: set[Weight] = set()
-
-    def read(self, model: Any, origin: str) -> KerasModel:
-        parts = Parts(list(self._units(model, ())))
-        if (optimizer := getattr(model, "optimizer", None)) is not None and (state := self._state(optimizer)):
-            trained = [
-                self._weight(each)
-                for each in getattr(optimizer, "_trainable_variables", None) or model.trainable_weights
-            ]
-            parts.optimizers.append(
-                Optimizer("optimizer", split_counter(type(optimizer).__name__.lower())[0], state, trained)
-            )
-        layers = [
-            Group(layer.name, self._weights_of(layer.trainable_weights + layer.non_trainable_weights))
-            for layer in getattr(model, "layers", [])
-        ]
-        self._seen.clear()
-        groups = dict(self._groups(model, ""))
-        return KerasModel(origin, self._generation, parts, _config(model), layers, self._own(model), groups)
-
-    def _weight(self, variable: Any) -> Weight:
-        if id(variable) not in self._weights:
-            part = variable.name.partition(":")[0].rpartition("/")[2]
-            self._weights[id(variable)] = Weight(
-                part, shape_of(variable), dtype_of(variable), trainable=variable.trainable, live=variable
-            )
-        return self._weights[id(variable)]
-
-    def _own(self, layer: Any) -> list[Weight]:
-        ending = "variables" if self._generation == 3 else "weights"
-        variables = [*getattr(layer, f"_trainable_{ending}", []), *getattr(layer, f"_non_trainable_{ending}", [])]
-        return self._weights_of(variables)
-
-    def _weights_of(self, variables: list[Any]) -> list[Weight]:
-        return [self._weight(each) for each in variables if is_variable(each)]  # Keras 2 lists vocabularies too
-
-    def _state(self, optimizer: Any) -> list[Weight]:
-        variables = optimizer.variables
-        return list(map(self._weight, variables if isinstance(variables, list) else variables()))
-
-    def _units(self, layer: Any, hops: tuple[Hop, ...]) -> Iterator[Unit]:
-        if id(layer) in self._seen or isinstance(layer, self._keras.metrics.Metric):
-            return
-        self._seen.add(id(layer))
-        inner = [unit for route, child in self._children(layer) for unit in self._units(child, (*hops, *route))]
-        if weights := [each for each in dict.fromkeys(self._own(layer)) if each not in self._owned]:
-            self._owned.update(weights)  # after the inner layers, since a wrapper may only borrow from them
-            yield Unit(hops, weights, settings_of(layer))
-        yield from inner
-
-    def _children(self, layer: Any) -> Iterator[tuple[tuple[Hop, ...], Any]]:
-        if not (
-            isinstance(layer, self._keras.Sequential) or (hasattr(layer, "_nodes_by_depth") and layer._nodes_by_depth)
-        ):
-            for attribute, value in list(vars(layer).items()):
-                if attribute not in ("_layers", "_self_tracked_trackables", "_metrics") and not attribute.startswith(
-                    "_self_"
-                ):
-                    yield from self._held(value, attribute, 0, depth=0)
-        for index, child in enumerate(
-            layer._flatten_layers(include_self=False, recursive=False) if not hasattr(layer, "layers") else layer.layers
-        ):
-            yield from self._held(child, "", index, depth=0)
-
-    def _held(self, value: Any, attribute: str, index: int, depth: int) -> Iterator[tuple[tuple[Hop, ...], Any]]:
-        if isinstance(value, self._keras.layers.Layer):
-            yield (Hop(attribute, value.name, snake_case(type(value).__name__), index),), value
-        elif isinstance(value, list | tuple | dict) and depth < 4:
-            items = value.items() if isinstance(value, dict) else (("", each) for each in value)
-            for number, (key, item) in enumerate(items):
-                for route, child in self._held(item, str(key), number, depth + 1):
-                    yield (Hop(attribute, place=index), *route), child
-
-    def _groups(self, thing: Any, path: str) -> Iterator[tuple[str, Group]]:
-        """Follows Keras's own walk over an object's attributes, which is what decides the paths."""
-        if id(thing) in self._seen:
-            return
-        self._seen.add(id(thing))
-        if isinstance(thing, list | tuple | dict):
-            counts: Counter[str] = Counter()
-            for item in thing.values() if isinstance(thing, dict) else thing:
-                if self._generation == 2 and id(item) in self._seen:
-                    continue  # in Keras 3 it still uses up a counter
-                if hasattr(item, "save_own_variables") or (
-                    isinstance(item, list | tuple | dict) and self._generation == 3
-                ):
-                    kind = snake_case(type(item).__name__) if hasattr(item, "save_own_variables") else "container"
-                    yield from self._groups(item, f"{path}/{kind}" + f"_{counts[kind]}" * bool(counts[kind]))
-                    counts[kind] += 1
-            self._seen.discard(id(thing))  # a property's list is temporary, and its id may be used again
-            return
-        is_optimizer = hasattr(thing, "apply_gradients")
-        yield path, Group(thing.name, self._state(thing) if is_optimizer else self._own(thing), is_optimizer)
-        saving = importlib.import_module(f"{self._keras.__name__.partition('.')[0]}.src.saving.saving_lib")
-        for attribute, child in (getattr(saving, "_walk_saveable", None) or saving._walk_trackable)(thing):
-            if isinstance(child, list | tuple | dict) or (
-                hasattr(child, "save_own_variables") and not isinstance(child, type)
-            ):
-                yield from self._groups(child, f"{path}/{attribute}".lstrip("/"))
+    def read(self, prefix: str) -> None:
+        if hasattr(self._root, "load_weights"):
+            self._root.load_weights(prefix).expect_partial()
+        else:
+            super().read(prefix)
 
 
-def _config(model: Any) -> Any:
-    try:
-        return json.loads(model.to_json())
-    except Exception:  # a custom layer need not be serializable, and may raise anything
-        return None
+def _is_eager(library: Any) -> bool:
+    """In graph mode, Keras 2 keeps the ops that it assigns with, so a rehearsal would leave its mark."""
+    return not library.__version__.startswith("2") or bool(sys.modules["tensorflow"].executing_eagerly())

@@ -1,5 +1,6 @@
 """Live graphs and sessions."""
 
+import tempfile
 from functools import cached_property
 from typing import Any
 
@@ -8,17 +9,23 @@ from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
 from tfinspect.core.dtypes import to_numpy
 from tfinspect.core.errors import RefusedError, UsageError
-from tfinspect.core.model import Variable
+from tfinspect.core.model import Role, Variable
 from tfinspect.core.tensors import Array, box_index, fits
 from tfinspect.core.words import some
 from tfinspect.dataflow.describe import Graph
 from tfinspect.formats.graphs import GraphFile
-from tfinspect.restoring.live.imports import tensorflow
+from tfinspect.frameworks.graphs import tables
+from tfinspect.frameworks.graphs.saver import saver_of
+from tfinspect.frameworks.imports import tensorflow
+from tfinspect.restoring.initial import joined
+from tfinspect.restoring.live.variables import refusal_of_trial
 from tfinspect.restoring.repair import Repair, assemble
-from tfinspect.restoring.targets.saver import SaverTarget
+from tfinspect.restoring.targets.saver import SaverTarget, table_keys
 
 
 class SessionTarget(SaverTarget):
+    can_run_initializers = True
+
     def __init__(self, graph: Any, origin: str, session: Any = None, saver: Any = None) -> None:
         self._tf = tensorflow("Inspecting a live graph")
         self._live, self._session = graph, session
@@ -28,7 +35,13 @@ class SessionTarget(SaverTarget):
             meta = self._tf.compat.v1.train.export_meta_graph(
                 saver_def=saver and saver.saver_def, collection_list=["variables", "trainable_variables"]
             )
-        super().__init__(Graph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString()))))
+        described = Graph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString())))
+        if not described.has_saver:
+            described.requests += tables.default_requests(graph, described.flat)
+        super().__init__(described)
+        self._saver = saver_of(described)
+        default = self._tf.compat.v1.get_default_session()
+        self.is_live = session is not None or (default is not None and default.graph is graph)
 
     @cached_property
     def _variables(self) -> dict[str, Any]:
@@ -55,20 +68,73 @@ class SessionTarget(SaverTarget):
             else values[0]
         )
 
+    def present_table(self, table: Variable) -> "list[Array] | None":
+        saved = tables.saved_tensors(self._live)
+        if "variant" in table.dtype or not saved.keys() >= set(table.tensors):
+            return None
+        return [np.asarray(value) for value in self._open_session().run([saved[key] for key in table.tensors])]
+
+    def initial_values(self, variables: list[Variable]) -> "dict[str, Array]":
+        """What cannot be lifted out of the graph, such as a read of another checkpoint, is run in it."""
+        try:
+            return super().initial_values(variables)
+        except RefusedError:
+            names = [name for each in variables for name, _ in each.pieces]
+            with self._tf.compat.v1.Session(graph=self._live) as session:
+                values = dict(zip(names, self._run_initializers(session, names), strict=True))
+            return {each.name: joined(each, values) for each in variables}
+
+    def try_out(self, repair: Repair, prefix: str) -> None:
+        """A session of its own leaves the model's values as they are."""
+        if self._saver is None:
+            return
+        config = self._tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+        try:
+            with self._tf.compat.v1.Session(graph=self._live, config=config) as session:
+                self._saver.restore(session, prefix)
+        except self._tf.errors.OpError as error:
+            if not any("variant" in table.dtype for table in self.graph.model.tables):  # an iterator may need its data
+                raise refusal_of_trial(self.loader, _reason(error)) from error
+            return
+        repair.was_tried = True
+
     def assign(self, repair: Repair) -> None:
+        """All is read first. Tables are filled next, since only they can still refuse."""
         session = self._open_session()
+        assignments = self._assignments(session, repair)
+        try:
+            self._fill_tables(session, repair)
+        except self._tf.errors.OpError as error:
+            reason = _reason(error)
+            raise RefusedError(f"A table or iterator refuses its state, so no variable was set: {reason}") from error
+        for batch in _without_shared_tensors(assignments):
+            session.run([op for op, _, _ in batch], {tensor: value for _, tensor, value in batch})
+
+    def _fill_tables(self, session: Any, repair: Repair) -> None:
+        keys = table_keys(repair)
+        if not any(repair.store.infos[key].dtype == "variant" for key in keys.values()):
+            entries = {key: repair.read(saved_key) for key, saved_key in keys.items()}
+            session.run(*tables.filling(self._live, self.graph.flat, self.graph.requests, entries))
+            return
+        if self._saver is None:
+            raise RefusedError("Only a Saver can restore this graph's iterators. Create one, and try again.")
+        takers = [self.graph.flat.names[each.taker] for each in self.graph.requests if each.taker is not None]
+        with tempfile.TemporaryDirectory(prefix="tfinspect-") as folder:  # an iterator's state cannot be fed
+            session.run(takers, {self._saver.filename: self.write(repair, folder, overwrite=False)[0]})
+
+    def _assignments(self, session: Any, repair: Repair) -> list[tuple[Any, Any, Array]]:
         values = {
             name: value
             for each in repair.variables
-            if each.name in repair.sources
+            if each.name in repair.sources and each.role != Role.TABLE
             for name, value in _pieces(each, repair.value(each))
         }
         feeds = [self._assignment(name, value) for name, value in values.items()]
-        fresh = [name for each in repair.fresh for name in self._needing_initial_values(each)]
+        fresh = [
+            name for each in repair.fresh if each.role != Role.TABLE for name in self._needing_initial_values(each)
+        ]
         initial = self._run_initializers(session, fresh)
-        feeds += [self._assignment(name, value) for name, value in zip(fresh, initial, strict=True)]
-        for batch in _without_shared_tensors(feeds):
-            session.run([op for op, _, _ in batch], {tensor: value for _, tensor, value in batch})
+        return feeds + [self._assignment(name, value) for name, value in zip(fresh, initial, strict=True)]
 
     def _initializer(self, name: str) -> Any:
         if name not in self.graph.initializers:
@@ -100,6 +166,13 @@ class SessionTarget(SaverTarget):
             raise RefusedError(
                 f"The initializer of {some(names)} needs a feed or another variable. Initialize that first."
             ) from error
+
+
+def _reason(error: Any) -> str:
+    """TensorFlow's message, without the stack of the op that it puts first."""
+    lines = [line for line in error.message.splitlines() if line and not line[0].isspace()]
+    ignored = ("Graph execution error", "Detected at", "Node:", "Original stack")
+    return next((line for line in lines if not line.startswith(ignored)), type(error).__name__)
 
 
 def _pieces(variable: Variable, value: Array) -> "list[tuple[str, Array]]":

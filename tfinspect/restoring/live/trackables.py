@@ -1,85 +1,108 @@
 """Live `tf.train.Checkpoint`s and `tf.Module`s."""
 
-import shutil
-import sys
-import tempfile
-import weakref
+from collections.abc import Iterator
 from typing import Any
 
+from tfinspect.core.errors import RefusedError
 from tfinspect.core.model import Variable
 from tfinspect.core.tensors import Array
-from tfinspect.formats.object_graph import Node, ObjectGraph, Slot
+from tfinspect.core.words import some
+from tfinspect.formats import storage
+from tfinspect.frameworks.keras.state import finalize, keras_layers
+from tfinspect.frameworks.objects.loading import read_into, read_through_copy, trial_read
+from tfinspect.frameworks.objects.reading import OBSERVER, live_object_graph, saved_state, untracked_weights
+from tfinspect.frameworks.variables import as_array, dtype_of, label_of, shape_of
 from tfinspect.layers.objects import Objects
-from tfinspect.restoring.live.imports import tensorflow
-from tfinspect.restoring.live.variables import assign_all, dtype_of, is_variable, settings_of, shape_of, value_of
+from tfinspect.layers.units import snake_case
+from tfinspect.restoring.diagnosis import Diagnosis
+from tfinspect.restoring.live.variables import assign_all, refusal_of_trial, stale_findings, stale_layers
 from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.report import Finding
+from tfinspect.restoring.targets.object_writing import waiting_state
 from tfinspect.restoring.targets.objects import ObjectTarget
 
 
 class LiveObjects(ObjectTarget):
-    def __init__(self, root: Any, origin: str) -> None:
+    is_live = True
+
+    def __init__(self, root: Any, origin: str, objects: Objects | None = None) -> None:
         self._root = root
-        objects = Objects(origin, live_object_graph(root), settings_of)
+        objects = objects or Objects(origin, live_object_graph(root), OBSERVER)
         self._live = {weight.name: weight.live for weight in objects.weights.values() if weight.name}
-        super().__init__(objects.model, objects.graph, objects.names, self.current)
-        keras_3_layer = getattr(getattr(sys.modules.get("keras"), "layers", None), "Layer", ())
-        self.defers = not any(isinstance(node.live, keras_3_layer) for node in objects.graph.nodes)
+        self._untracked = {label_of(each): each for each in untracked_weights(objects.graph)}
+        for name, variable in self._untracked.items():
+            self._live.setdefault(name, variable)
+            described = Variable(name, shape_of(variable), dtype_of(variable), aliases=(name,))
+            objects.model.variables.setdefault(name, described)
+        super().__init__(objects.model, objects.graph, objects.names, self.current, is_traced=False)
+        self._layers = keras_layers(node.live for node in objects.graph.nodes)
+        self.defers = not any(hasattr(layer, "_obj_type") for layer in self._layers)  # as Keras 3's layers have
+        self.finalized: list[Any] = []
+        """The layers that the stock loader tells to renew what they cache."""
 
     def current(self, name: str) -> Array:
-        return value_of(self._live[name])
+        return as_array(self._live[name])
 
     def present_value(self, variable: Variable) -> Array:
         return self.current(variable.name)
 
+    def present_table(self, table: Variable) -> "list[Array] | None":
+        number = next(number for number, each in self.tables.items() if each.name == table.name)
+        return saved_state(self.graph.nodes[number].live)
+
+    def faults(self, diagnosis: Diagnosis, as_it_is: bool = False) -> Iterator[Finding]:
+        return stale_findings(self._layers if as_it_is else self._not_renewed, self._live, diagnosis, as_it_is)
+
+    @property
+    def _not_renewed(self) -> list[Any]:
+        renewed = set(map(id, self.finalized))
+        return [layer for layer in self._layers if id(layer) not in renewed]
+
+    def explain(self, diagnosis: Diagnosis) -> Iterator[Finding]:
+        yield from super().explain(diagnosis)
+        if self._untracked:
+            yield Finding(
+                "untracked",
+                f"A tf.train.Checkpoint neither saves nor loads {some(list(self._untracked))}, which TensorFlow does "
+                "not track. Use the model's own save_weights and load_weights.",
+            )
+
+    def require_writable(self, repair: Repair, out: str) -> None:
+        if saved := [name for name in self._untracked if name in repair.sources]:
+            raise RefusedError(f"No TensorFlow checkpoint can fill {some(saved)}. Pass the Keras model itself.")
+        repair.unwritten.update(self._untracked)
+
+    def try_out(self, repair: Repair, prefix: str) -> None:
+        written = repair.sources if self.copies_whole(repair) else self._live
+        variables = [number for number, name in self.names.items() if name in written]
+        if complaint := trial_read(self.graph, variables, prefix):
+            raise refusal_of_trial(self.loader, complaint)
+        repair.was_tried = True
+        sources = {name: source.key for name, source in repair.sources.items() if source.key}
+        if stale := stale_layers(self._not_renewed, self._live, sources, repair.store):
+            repair.notes.append(f"After loading it, call finalize_state() on {some(stale)}. No checkpoint can do that.")
+
+    @property
+    def default_names(self) -> frozenset[str]:
+        classes = {snake_case(type(node.live).__name__) for node in self.graph.nodes}
+        return self.model.default_names | classes
+
     def assign(self, repair: Repair) -> None:
-        if not self.has_more_than_variables(repair):
+        is_whole = self.copies_whole(repair)
+        is_waiting = bool(waiting_state(list(self.graph.nodes), self, repair))
+        if is_whole and not storage.is_url(repair.store.path):
+            repair.read_through()
+            self.read(repair.store.path)
+        elif is_whole or is_waiting or any(table.name in repair.sources for table in self.tables.values()):
+            optimizers = [node.live for node in self.graph.nodes if node.is_optimizer]
+            later_readers = (optimizers or [self._root]) if is_whole or is_waiting else []
+            read_through_copy(lambda folder: self._write_copy(repair, folder), self.read, later_readers)
+        else:
             assign_all(self._live, repair)
-            return
-        tf = tensorflow("Restoring")
-        folder = tempfile.mkdtemp(prefix="tfinspect-")
-        weakref.finalize(
-            self._root, shutil.rmtree, folder, ignore_errors=True
-        )  # an optimizer reads it when it is built
-        checkpoint = self._root if isinstance(self._root, tf.train.Checkpoint) else tf.train.Checkpoint(self._root)
-        checkpoint.read(self.write(repair, folder, overwrite=False)[0]).expect_partial()
+        finalize(self._layers)
 
+    def read(self, prefix: str) -> None:
+        read_into(self._root, prefix)
 
-def live_object_graph(root: Any) -> ObjectGraph:
-    """The objects that a checkpoint of `root` would hold."""
-    tf = tensorflow("Inspecting a live object")
-    nodes, numbers = [_node(root)], {id(root): 0}
-
-    def number_of(thing: Any) -> int:
-        if id(thing) not in numbers:
-            numbers[id(thing)] = len(nodes)
-            nodes.append(_node(thing))
-        return numbers[id(thing)]
-
-    for node in nodes:
-        children = dict(tf.train.TrackableView.children(node.live))
-        if isinstance(node.live, tf.train.Checkpoint) and (inner := children.get("root")) is not None:
-            numbers.setdefault(id(inner), 0)  # `Checkpoint(model)` stands for the model itself
-            children = {**tf.train.TrackableView.children(inner), **children}
-        node.children = {edge: number_of(child) for edge, child in children.items()}
-    variables = [(number, node.live) for number, node in enumerate(nodes) if isinstance(node.live, tf.Variable)]
-    for node in [each for each in nodes if hasattr(each.live, "get_slot_names")]:
-        for name in node.live.get_slot_names():
-            for number, variable in variables:
-                if (slot := _slot(node.live, variable, name)) is not None:
-                    node.slots.append(Slot(number, name, number_of(slot)))
-    return ObjectGraph(nodes)
-
-
-def _node(thing: Any) -> Node:
-    if not is_variable(thing):
-        refuses = hasattr(thing, "_create_or_restore_slot_variable") and not hasattr(thing, "get_slot_names")
-        return Node(refuses_slots=refuses, live=thing)
-    name = getattr(thing, "path", None) or thing.name.partition(":")[0]
-    return Node(dtype=dtype_of(thing), shape=shape_of(thing), full_name=name, trainable=thing.trainable, live=thing)
-
-
-def _slot(optimizer: Any, variable: Any, name: str) -> Any:
-    try:
-        return optimizer.get_slot(variable, name)
-    except KeyError:
-        return None
+    def _write_copy(self, repair: Repair, folder: str) -> str:
+        return self.write(repair, folder, overwrite=True, tries=False)[0]

@@ -1,66 +1,64 @@
-"""Eager variables of TensorFlow and of Keras 3."""
+"""What live Keras models and live trees of objects have in common."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
-from tfinspect.core import dtypes
-from tfinspect.core.tensors import Array, Shape
-from tfinspect.layers.config import settings_digest
+from tfinspect.core.errors import DamageError, RefusedError
+from tfinspect.core.tensors import TensorStore, fits
+from tfinspect.core.words import some
+from tfinspect.frameworks.keras.state import caching_layers, would_be_stale
+from tfinspect.frameworks.variables import as_array, note_values, shape_of, variables_of
+from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.repair import Repair
-
-_PLAIN = (str, int, float, bool)
-_VARIABLE_CLASSES = (
-    ("tensorflow", "Variable"),
-    ("keras", "Variable"),
-    ("keras.src.backend.common.variables", "KerasVariable"),  # in early Keras 3, a weight is no keras.Variable
-)
-
-
-def is_variable(thing: object) -> bool:
-    kinds = (getattr(sys.modules.get(module), name, None) for module, name in _VARIABLE_CLASSES)
-    return isinstance(thing, tuple(filter(None, kinds)))
-
-
-def shape_of(variable: Any) -> Shape | None:
-    if getattr(variable.shape, "rank", 0) is None:
-        return None
-    return tuple(-1 if length is None else int(length) for length in variable.shape)
-
-
-def dtype_of(variable: Any) -> str:
-    return str(getattr(variable.dtype, "name", variable.dtype))
-
-
-def value_of(variable: Any) -> Array:
-    return np.asarray(variable.numpy(), dtypes.to_numpy(dtype_of(variable)))
-
-
-def settings_of(thing: object) -> int:
-    """A hash of an object's class and its plain settings, such as its activation."""
-    attributes = getattr(thing, "__dict__", {})
-    settings = {
-        name: value
-        for name, value in attributes.items()
-        if not name.startswith("_") and name != "built"
-        if isinstance(value, _PLAIN)
-        or hasattr(value, "__name__")
-        or (type(value) is tuple and all(isinstance(each, _PLAIN) for each in value))
-    }
-    return hash((type(thing).__name__, settings_digest(settings)))
+from tfinspect.restoring.report import Finding
 
 
 def assign_all(variables: Mapping[str, Any], repair: Repair) -> None:
     """Everything is read and converted before the first assignment, and undone if a later one fails."""
-    values = {each.name: repair.value(each) for each in repair.variables if each.name in repair.sources}
-    before = {}
-    try:
+    filled = [each for each in repair.variables if each.name in repair.sources and each.name in variables]
+    values = {each.name: repair.value(each) for each in filled}
+    with ExitStack() as undo:
         for name in list(values):
-            before[name] = value_of(variables[name])
+            note_values(undo, [variables[name]])
             variables[name].assign(values.pop(name))
-    except BaseException:
-        for name, value in before.items():
-            variables[name].assign(value)
-        raise
+        undo.pop_all()
+
+
+def stale_layers(
+    layers: Iterable[Any], variables: Mapping[str, Any], loads: Mapping[str, str], store: TensorStore
+) -> list[str]:
+    """Those that would compute with outdated copies of their weights, once these keys are loaded."""
+    keys = {id(variables[name]): key for name, key in loads.items() if name in variables}
+    stale = []
+    for layer in caching_layers(layers):
+        loaded = [each for each in variables_of(layer) if id(each) in keys]
+        fitting = [each for each in loaded if fits(shape_of(each), store.infos[keys[id(each)]].shape)]
+        try:
+            values = {id(each): store[keys[id(each)]].astype(as_array(each).dtype) for each in fitting}
+        except DamageError:  # which is reported with the rest of the damage
+            continue
+        if (values or not loads) and would_be_stale(layer, values):
+            stale.append(layer.name)
+    return stale
+
+
+def stale_findings(
+    layers: Iterable[Any], variables: Mapping[str, Any], diagnosis: Diagnosis, as_it_is: bool
+) -> Iterator[Finding]:
+    """For the model as it is now, or after the stock load."""
+    loads = {} if as_it_is else diagnosis.prediction.loads
+    stale = stale_layers(layers, variables, loads, diagnosis.saved.store) if as_it_is or loads else []
+    if stale:
+        yield Finding(
+            "stale",
+            f"{some(stale)} computes with a copy of its weights, which this loader does not renew. Call its "
+            "finalize_state() after loading, or load with tfinspect.restore.",
+        )
+
+
+def refusal_of_trial(loader: str, complaint: str) -> RefusedError:
+    return RefusedError(
+        f"{loader} itself did not load the repair as meant ({' '.join(complaint.split())[:300]}), so it was not "
+        "kept. Choose another format, or load the live model with tfinspect.restore."
+    )

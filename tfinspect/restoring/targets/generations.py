@@ -24,7 +24,10 @@ def format_of(saved: Saved) -> str:
 
 
 def moved_weights(diagnosis: "Diagnosis") -> list[Row]:
-    return [row for row in diagnosis.rows if row.role == Role.WEIGHT and row.status == Status.MOVED]
+    """Without those that are only to be filled from their moving averages."""
+    saved, pairs = diagnosis.saved.model.variables, diagnosis.matching.pairs
+    moved = [row for row in diagnosis.rows if row.role == Role.WEIGHT and row.status == Status.MOVED]
+    return [row for row in moved if row.name in pairs and row.loads != saved[pairs[row.name]].key]
 
 
 def layers_of(rows: list[Row]) -> list[str]:

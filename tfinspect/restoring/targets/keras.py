@@ -1,34 +1,37 @@
 """A Keras model, whose stock loader is `load_weights`."""
 
-from collections.abc import Callable, Collection, Iterator, Sized
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sized
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tfinspect.core.errors import InputError, RefusedError, UsageError
-from tfinspect.core.model import Role
-from tfinspect.core.names import scope_and_leaf, split_counter
+from tfinspect.core.model import Model, Role, Variable
+from tfinspect.core.names import same_but_for_counters
 from tfinspect.core.tensors import Array
 from tfinspect.core.words import some
 from tfinspect.formats.hdf5 import Hdf5Store
-from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.formats.object_graph import Node, ObjectGraph
-from tfinspect.layers.h5_layers import OWN_WEIGHTS, weights_root
-from tfinspect.layers.keras_model import Group, KerasModel, configured_layers
+from tfinspect.layers.h5_layers import weights_root
+from tfinspect.layers.keras_model import KerasModel, configured_layers
 from tfinspect.layers.layouts import Tree
+from tfinspect.layers.old_kernels import with_kernels_converted
 from tfinspect.layers.units import Weight
+from tfinspect.matching.matcher import Known
+from tfinspect.matching.state import Evidence
 from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.saved import Saved
-from tfinspect.restoring.targets import keras_loaders
-from tfinspect.restoring.targets.base import Prediction, Target
-from tfinspect.restoring.targets.generations import format_of, layers_of, moved_weights, position_findings
+from tfinspect.restoring.targets import keras_assets, keras_likeness, keras_loaders
+from tfinspect.restoring.targets.base import Prediction, Target, unchanged_pairs
+from tfinspect.restoring.targets.keras_causes import GROUPED_ENDINGS, keras_causes
 from tfinspect.restoring.targets.keras_copies import without_copies
-from tfinspect.restoring.targets.objects import ObjectTarget
+from tfinspect.restoring.targets.objects import ObjectTarget, with_tables
 
 if TYPE_CHECKING:
-    from tfinspect.formats.hdf5_writer import Hdf5Writer
     from tfinspect.restoring.diagnosis import Diagnosis
     from tfinspect.restoring.repair import Repair
 
-_GROUPED = (".weights.h5", ".keras", ".weights.json")
 _H5 = (".h5", ".hdf5")
 
 
@@ -36,175 +39,185 @@ class KerasTarget(Target):
     loader = "load_weights"
     casts = takes_loader_options = True
     names_matter = False
-    archive: KerasArchive | None = None
-    objects_include_optimizer = False
 
-    def __init__(self, keras: KerasModel, current: Callable[[str], Array], built: bool = True) -> None:
-        """`current` gives a variable's present value."""
-        self.keras, self.model, self._current, self._built = keras, keras.model, current, built
+    @property
+    @abstractmethod
+    def keras(self) -> KerasModel: ...
 
+    @abstractmethod
+    def current(self, name: str) -> Array:
+        """A weight's value in the model as it stands."""
+
+    @abstractmethod
     def as_objects(self) -> ObjectTarget:
         """The tree that Keras 2 makes of this model for TensorFlow's format."""
-        nodes, names = [Node()], {}
-        routes = Tree(configured_layers(self.keras.config), self.keras.groups).as_edges()
-        self._require_layout(routes, "a TensorFlow checkpoint")
-        for (*route, last), weight in routes:
-            owner = nodes[0]
-            for edge in route:
-                if owner.children.setdefault(edge, len(nodes)) == len(nodes):
-                    nodes.append(Node())
-                owner = nodes[owner.children[edge]]
-            owner.children[last], names[len(nodes)] = len(nodes), weight.name
-            nodes.append(Node(dtype=weight.dtype, shape=weight.shape, full_name=weight.name))
-        return ObjectTarget(self.model, ObjectGraph(nodes), names, self._current)
 
-    def _require_layout(self, layout: Sized, what: str) -> None:
+    @abstractmethod
+    def predict_groups(self, store: Hdf5Store) -> Prediction:
+        """What `load_weights` does where it takes the file for a `.weights.h5` or `.keras`."""
+
+    @abstractmethod
+    def archive_members(self) -> dict[str, bytes] | None:
+        """What a `.keras` file of this model holds beside its weights, if that is known."""
+
+    @abstractmethod
+    def assets(self) -> keras_assets.Assets: ...
+
+    @property
+    def is_built(self) -> bool:
+        return True
+
+    @property
+    def own_name(self) -> str:
+        return ""
+
+    @property
+    def model(self) -> Model:
+        return self.keras.model
+
+    def own_value(self, variable: Variable) -> Array:
+        return self.current(variable.name)
+
+    def require_layout(self, layout: Sized, what: str) -> None:
         if not layout and any(unit.hops for unit in self.keras.parts.units):
             raise InputError(
                 f"{self.model.origin} does not show how its inner layers are laid out in {what}. Use file.py:function."
             )
 
+    def understand(self, saved: Saved) -> Saved:
+        if not isinstance(saved.store, Hdf5Store) or saved.keras is None:
+            return with_tables(saved)
+        saved = replace(saved, model=with_kernels_converted(saved.model, saved.keras, self.keras))
+        assert isinstance(saved.store, Hdf5Store)
+        return without_copies(saved, saved.store, self.keras)
+
+    def reads_groups(self, store: Hdf5Store) -> bool:
+        """Keras picks its loader by the file's name."""
+        endings = GROUPED_ENDINGS if self.keras.generation == 3 else GROUPED_ENDINGS[:2]
+        return store.path.endswith(endings) and (store.archive is not None or not store.path.endswith(".keras"))
+
     def predict(self, saved: Saved) -> Prediction:
-        prediction = self._predict_by_name_of_file(saved)
-        if not self._built and not prediction.failures:
+        prediction = self.predict_placing(saved)
+        if isinstance(saved.store, Hdf5Store):
+            self._add_unreadable(prediction, saved.store)
+        if not self.is_built and not prediction.failures:
             prediction.if_unbuilt = Verdict.UNSURE
         return prediction
 
-    def _predict_by_name_of_file(self, saved: Saved) -> Prediction:
+    def _add_unreadable(self, prediction: Prediction, store: Hdf5Store) -> None:
+        """Of all Keras's loaders, only Keras 3's for `.weights.h5` reads bfloat16, and only if the file says so."""
+        reads_typed = self.keras.generation == 3 and self.reads_groups(store)
+        for name, key in list(prediction.loads.items()):
+            if store.infos[key].dtype == "bfloat16" and (key in store.untyped or not reads_typed):
+                if self.loader_options.skip_mismatch and self.reads_groups(store):
+                    del prediction.loads[name]
+                else:
+                    prediction.failures.append(Failure("ValueError", f"it cannot read {key}, which is bfloat16"))
+
+    def predict_placing(self, saved: Saved) -> Prediction:
+        """Which key goes where, by the loader that the file's name selects."""
         store, keras, options = saved.store, self.keras, self.loader_options
         if not isinstance(store, Hdf5Store):
-            return (
-                _failing("ValueError", "the file format is not supported")
-                if keras.generation == 3
-                else self._predict_checkpoint(saved)
-            )
-        if not self._built:
-            return _failing("ValueError", "the model is not built")
-        root = weights_root(store)
-        if store.path.endswith(_GROUPED if keras.generation == 3 else _GROUPED[:2]) and (
-            store.archive or not store.path.endswith(".keras")
-        ):
-            self._require_layout(keras.groups, "a .weights.h5 file")
-            return keras_loaders.load_groups(keras, store, options)
+            if keras.generation == 3:
+                return Prediction.failing("ValueError", "the file format is not supported")
+            return self._predict_checkpoint(saved)
+        if not self.is_built:
+            return Prediction.failing("ValueError", "the model is not built")
+        if self.reads_groups(store):
+            if options.by_name and keras.generation == 3:
+                return Prediction.failing("ValueError", "by_name is only for the older .h5 format")
+            return self.predict_groups(store)
         if store.archive or (keras.generation == 3 and not store.path.endswith(_H5)):
-            return _failing("ValueError", "it picks the format by the file's name, and does not take this one")
-        self._require_layout(keras.layers, "an .h5 file")
-        return keras_loaders.load_h5(keras, saved, store, root or "", options)
+            return Prediction.failing(
+                "ValueError", "it picks the format by the file's name, and does not take this one"
+            )
+        self.require_layout(keras.layers, "an .h5 file")
+        return keras_loaders.load_h5(keras, saved, store, weights_root(store) or "", options)
 
     def _predict_checkpoint(self, saved: Saved) -> Prediction:
         if self.loader_options.skip_mismatch and not self.loader_options.by_name:
-            return _failing("ValueError", "skip_mismatch needs by_name")
+            return Prediction.failing("ValueError", "skip_mismatch needs by_name")
         objects = self.as_objects()
         prediction = objects.predict(saved)
+        prediction.loads = {name: key for name, key in prediction.loads.items() if name in self.model.variables}
         if self.loader_options.by_name:
             prediction.failures.append(Failure("NotImplementedError", "by_name is only for the .h5 format"))
         if saved.objects is None:
-            unloaded = [
-                name
-                for name, each in self.model.variables.items()
-                if name not in prediction.loads and each.role == Role.WEIGHT
-            ]
+            weights = [name for name, each in self.model.variables.items() if each.role == Role.WEIGHT]
+            unloaded = [name for name in weights if name not in prediction.loads]
             prediction.failures += [Failure("AssertionError", f"no key is called {name}") for name in unloaded]
         elif len(objects.bind(saved.objects)) == 1:
             prediction.failures.append(Failure("AssertionError", "nothing but the root object matches"))
         return prediction
 
-    def without_copies(self, saved: Saved) -> Saved:
-        return without_copies(saved, saved.store, self.keras) if isinstance(saved.store, Hdf5Store) else saved
+    def known(self, saved: Saved, prediction: Prediction) -> Known:
+        if not isinstance(saved.store, Hdf5Store) or saved.keras is None:
+            is_loadable = saved.objects is not None and self.keras.generation == 2
+            return self.as_objects().known(saved, prediction) if is_loadable else Known()
+        defaults = self.model.default_names | saved.model.default_names
+        is_grouped = weights_root(saved.store) is None
+        if is_grouped:
+            names: list[tuple[str, str]] | None = keras_likeness.names_by_path(self.keras, saved.keras)
+        else:
+            names = keras_likeness.names_in_order(self.keras, saved.keras, self.own_name)
+        has_same_names = names is not None and same_but_for_counters(names, defaults)
+        if has_same_names and (pairs := unchanged_pairs(self.model, saved, prediction, same_kind_of_wiring=True)):
+            return Known(pairs)
+        if not is_grouped:
+            return Known()
+        blocks = keras_likeness.unchanged_blocks(self.keras, saved.keras, defaults)
+        is_weight = {name for name, each in saved.model.variables.items() if each.role.stands_alone}
+        return Known({name: source for name, source in blocks.items() if source in is_weight}, Evidence.NAME)
 
     def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
-        store, moved = diagnosis.saved.store, moved_weights(diagnosis)
-        if diagnosis.verdict == Verdict.RIGHT or not self._built:
-            return
-        if not isinstance(store, Hdf5Store) and (self.keras.generation == 3 or diagnosis.saved.objects is None):
+        if diagnosis.verdict != Verdict.RIGHT and self.is_built:
+            yield from keras_causes(diagnosis, self.keras)
+
+    def replacements(self, diagnosis: "Diagnosis") -> list[keras_assets.Replacement]:
+        """The saved vocabularies that differ from the model's."""
+        saved = diagnosis.saved
+        archive = saved.store.archive if isinstance(saved.store, Hdf5Store) else None
+        if archive is None or not archive.has_assets or saved.keras is None:
+            return []
+        stored = keras_assets.assets_in(archive.other_members())
+        return keras_assets.replacements(self.keras, self.assets(), saved.keras, stored, diagnosis.matching.pairs)
+
+    def faults(self, diagnosis: "Diagnosis", as_it_is: bool = False) -> Iterator[Finding]:
+        if layers := list(dict.fromkeys(each.layer for each in self.replacements(diagnosis))):
             yield Finding(
-                "generation",
-                f"This is {format_of(diagnosis.saved)}, which Keras {self.keras.generation} cannot load into "
-                "these layers.",
-            )
-        elif isinstance(store, Hdf5Store) and (weights_root(store) is None) != store.path.endswith(_GROUPED):
-            yield Finding("generation", f"This is {format_of(diagnosis.saved)}, and its name tells Keras otherwise.")
-        elif wrapped := [each for each in position_findings(diagnosis) if each.kind == "wrapped"]:
-            yield from wrapped
-        elif (
-            moved
-            and isinstance(store, Hdf5Store)
-            and all(self._crosses_within_layer(row.loads, row.source, store) for row in moved)
-        ):
-            yield Finding(
-                "frozen",
-                "A nested model lists its frozen weights last, and other layers are frozen now than at the save. "
-                f"That reorders {some(layers_of(moved))}.",
-            )
-        elif moved and self.loader_options.by_name and isinstance(store, Hdf5Store) and weights_root(store) is not None:
-            now, before = (scope_and_leaf(name)[0] for name in (moved[0].name, diagnosis.matching.pairs[moved[0].name]))
-            if split_counter(now)[0] == split_counter(before)[0]:
-                yield Finding(
-                    "counter",
-                    f"The layers' names are generated, and the counter is offset: {now} was saved as {before}.",
-                )
-            else:
-                yield Finding("renamed", f"by_name skips layers that were renamed: {now} was saved as {before}.")
-        elif found := list(position_findings(diagnosis)):
-            yield from found
-        elif renamed := [
-            row for row in moved if row.name != diagnosis.matching.pairs[row.name] and row.evidence != "name"
-        ]:
-            before = scope_and_leaf(diagnosis.matching.pairs[renamed[0].name])[0]
-            yield Finding(
-                "renamed",
-                f"Layers are stored by the attributes that hold them, and {before} is now {layers_of(renamed)[0]}.",
+                "vocabulary",
+                f"The vocabulary of {some(layers)} is not the one that the saved weights were trained with, and "
+                "load_weights keeps the model's own. A repair brings the saved one.",
             )
 
-    def _crosses_within_layer(self, loads: str | None, source: str | None, store: Hdf5Store) -> bool:
-        root = weights_root(store)
-        layers = {(key or "").removeprefix(f"{root}/").partition("/")[0] for key in (loads, source)}
-        nested = any(
-            len({each.name.rpartition("/")[0] for each in layer.weights}) > 1
-            for layer in self.keras.layers
-            if layer.name in layers
-        )
-        return (
-            root is not None
-            and len(layers) == 1
-            and (nested or not any(layer.name in layers for layer in self.keras.layers))
-        )
+    def default_output(self, diagnosis: "Diagnosis") -> str:
+        return "repaired.keras" if self.replacements(diagnosis) else f"repaired{self._usual_ending()}"
 
-    def default_output(self) -> str:
-        return "repaired.weights.h5" if self.keras.generation == 3 and self.keras.groups else "repaired.h5"
+    def _usual_ending(self) -> str:
+        is_grouped = self.keras.generation == 3 and not self.loader_options.by_name
+        return ".weights.h5" if is_grouped and (self.keras.groups or self.is_live) else ".h5"
 
-    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
-        from tfinspect.formats.hdf5_writer import writing_hdf5
-
-        def value(weight: Weight) -> Array:
-            if weight.name in repair.sources:
-                return repair.value(repair.model.variables[weight.name])
-            return self._current(weight.name) if weight.name else self.unnamed_value(weight)
-
+    def require_writable(self, repair: "Repair", out: str) -> None:
         self._require_whole_layers(repair)
+        if not out.endswith(".keras") and (replacements := self.replacements(repair.diagnosis)):
+            raise RefusedError(
+                f"The saved weights need the saved vocabulary of {replacements[0].layer}, which {out} cannot hold. "
+                "Write a .keras file, or declare the weights that depend on it with --new."
+            )
         if not out.endswith((*_H5, ".keras")):
             if self.keras.generation == 3:
                 raise UsageError(
                     f"{out}: Keras 3 picks the format by the name. End it with .weights.h5, .keras or .h5."
                 )
-            return self._write_checkpoint(repair, out, overwrite)
-        grouped = out.endswith(_GROUPED)
-        members = self.archive_members() if out.endswith(".keras") else None
-        unknown_metrics = self.keras.generation == 2 and bool(self.keras.training_config)
-        if out.endswith(".keras") and members is None:
-            ending = self.default_output().removeprefix("repaired")
-            raise UsageError(f"{out}: a .keras file cannot be made of {self.model.origin}. Write a {ending} file.")
-        if grouped and unknown_metrics:
+        elif not out.endswith(GROUPED_ENDINGS):
+            self.require_layout(self.keras.layers, "an .h5 file")
+        elif self.keras.generation == 2 and self.keras.training_config and not out.endswith(".keras"):
             raise UsageError(
                 f"{out}: Keras 2 expects a compiled model's metrics in this format, and {self.model.origin} does not "
                 "hold them. Write a .h5 file, or use file.py:function."
             )
-        groups = list(self.keras.groups.values()) if grouped else self.keras.layers
-        self._require_layout(groups, "a .weights.h5 file" if grouped else "an .h5 file")
-        with writing_hdf5(out, repair.inputs, overwrite, members) as writer:
-            (self._write_groups if grouped else self._write_layers)(writer, value)
-        _leave_out_optimizer(repair, {weight.name for group in groups for weight in group.weights})
-        return out, [out]
+        elif not self.is_live and not out.endswith(".keras"):
+            self.require_layout(self.keras.groups, "a .weights.h5 file")
 
     def _require_whole_layers(self, repair: "Repair") -> None:
         """A numbered weight that seems new in a matched layer may be saved under a name, or be an inner layer's."""
@@ -218,11 +231,54 @@ class KerasTarget(Target):
                     "Use file.py:function, place them with --map, or declare them with --new."
                 )
 
-    def _write_checkpoint(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
-        written = self.as_objects().write(repair, out, overwrite)
-        if not self.objects_include_optimizer:
-            _leave_out_optimizer(repair, written=())
+    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+        from tfinspect.formats.hdf5_writer import writing_hdf5
+        from tfinspect.restoring.targets import keras_writing
+
+        self.require_writable(repair, out)
+        if not out.endswith((*_H5, ".keras")):
+            return self.write_checkpoint(repair, out, overwrite)
+        members = self._repaired_members(repair, out) if out.endswith(".keras") else None
+        saved, is_grouped = repair.diagnosis.saved, out.endswith(GROUPED_ENDINGS)
+        was_grouped = isinstance(saved.store, Hdf5Store) and weights_root(saved.store) is None
+        placed: dict[str, str] = {}
+        try_out = partial(self.try_out, repair, placed=placed)
+        with writing_hdf5(out, repair.inputs, overwrite, members, try_out) as writer:
+            if is_grouped and was_grouped and saved.keras and repair.is_stock_load:
+                placed |= keras_writing.copy_groups(writer, saved.keras, repair)
+            else:
+                lay_out = keras_writing.write_groups if is_grouped else keras_writing.write_layers
+                placed |= lay_out(writer, self.keras, self.values_for(repair, is_grouped))
+                leave_out_optimizer(repair, written=set(placed.values()))
+        return out, [out]
+
+    def _repaired_members(self, repair: "Repair", out: str) -> dict[str, bytes]:
+        if (members := self.archive_members()) is None:
+            raise UsageError(
+                f"{out}: a .keras file cannot be made of {self.model.origin}. Write a {self._usual_ending()} file."
+            )
+        replacements = self.replacements(repair.diagnosis)
+        for replacement in replacements:
+            members |= keras_assets.as_members(replacement)
+        if replacements:
+            repair.notes.append("It holds the saved vocabulary, which load_model reads and load_weights does not.")
+        return members
+
+    def write_checkpoint(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+        objects = self.as_objects()
+        written = objects.write(repair, out, overwrite)
+        if not objects.copies_whole(repair):
+            leave_out_optimizer(repair, written=set(objects.names.values()))
         return written
+
+    def values_for(self, repair: "Repair", grouped: bool) -> Callable[[Weight], Array]:
+        """What each weight of a `.weights.h5` layout, or of an `.h5` one, gets."""
+        return partial(self.value_for, repair=repair)
+
+    def value_for(self, weight: Weight, repair: "Repair") -> Array:
+        if weight.name in repair.sources:
+            return repair.value(repair.model.variables[weight.name])
+        return self.current(weight.name) if weight.name else self.unnamed_value(weight)
 
     def unnamed_value(self, weight: Weight) -> Array:
         """The value of a variable that is saved with the model and is no part of it, such as a metric's."""
@@ -232,37 +288,55 @@ class KerasTarget(Target):
 
         return np.zeros(weight.shape or (), to_numpy(weight.dtype))
 
+    def try_out(self, repair: "Repair", path: str, placed: Mapping[str, str]) -> None:
+        """Have the real loader, where there is one, go through the file. `placed` has the weight under each key."""
+
+
+class KerasFileTarget(KerasTarget):
+    """A `.keras` or whole-model `.h5` file. With no library at hand, its loader is imitated."""
+
+    def __init__(self, keras: KerasModel, store: Hdf5Store) -> None:
+        self._keras, self._store = keras, store
+        self.files = store.files
+
+    @property
+    def keras(self) -> KerasModel:
+        return self._keras
+
+    def current(self, name: str) -> Array:
+        from tfinspect.restoring.repair import saved_value
+
+        variable = self.model.variables[name]
+        return saved_value(self._store, variable, variable)
+
+    def as_objects(self) -> ObjectTarget:
+        nodes, names = [Node()], {}
+        routes = Tree(configured_layers(self.keras.config), self.keras.groups).as_edges()
+        self.require_layout(routes, "a TensorFlow checkpoint")
+        for (*route, last), weight in routes:
+            owner = nodes[0]
+            for edge in route:
+                if owner.children.setdefault(edge, len(nodes)) == len(nodes):
+                    nodes.append(Node())
+                owner = nodes[owner.children[edge]]
+            owner.children[last], names[len(nodes)] = len(nodes), weight.name
+            nodes.append(Node(dtype=weight.dtype, shape=weight.shape, full_name=weight.name))
+        return ObjectTarget(self.model, ObjectGraph(nodes), names, self.current, is_traced=False)
+
+    def predict_groups(self, store: Hdf5Store) -> Prediction:
+        self.require_layout(self.keras.groups, "a .weights.h5 file")
+        return keras_loaders.load_groups(self.keras, store, self.loader_options)
+
     def archive_members(self) -> dict[str, bytes] | None:
-        """What a `.keras` file of this model holds beside its weights, if that is known."""
-        return self.archive.other_members() if self.archive else None
+        return self._store.archive.other_members() if self._store.archive else None
 
-    def _write_groups(self, writer: "Hdf5Writer", value: Callable[[Weight], Array]) -> None:
-        for path, group in self.keras.groups.items():
-            writer.group(f"{path}/vars", name=group.name)
-            for number, weight in enumerate(group.weights):
-                writer.add(f"{path}/vars/{number}".lstrip("/"), value(weight))
-
-    def _write_layers(self, writer: "Hdf5Writer", value: Callable[[Weight], Array]) -> None:
-        writer.group(
-            "",
-            layer_names=[layer.name for layer in self.keras.layers],
-            backend="tensorflow",
-            keras_version=f"{self.keras.generation}.0.0",
-        )
-        for layer in (*self.keras.layers, Group(OWN_WEIGHTS, self.keras.own_weights)):
-            names = [f"{weight.name}:0" for weight in layer.weights]
-            writer.group(layer.name, weight_names=names)
-            for name, weight in zip(names, layer.weights, strict=True):
-                writer.add(f"{layer.name}/{name}", value(weight))
+    def assets(self) -> keras_assets.Assets:
+        return keras_assets.assets_in(self.archive_members() or {})
 
 
-def _leave_out_optimizer(repair: "Repair", written: Collection[str]) -> None:
+def leave_out_optimizer(repair: "Repair", written: Collection[str]) -> None:
     """Count the optimizer state that the output has no place for as starting afresh."""
-    state = [each for each in repair.variables if each.role.is_optimizer_state and each.name not in written]
-    if lost := [each for each in state if each.name in repair.sources]:
-        repair.fresh += lost
+    lost = [each for each in repair.variables if each.role.is_optimizer_state and each.name not in written]
+    if not repair.drops_optimizer and any(each.name in repair.diagnosis.sources for each in lost):
+        repair.start_afresh(each.name for each in lost)
         repair.notes.append("This output holds no optimizer state, so the optimizer starts afresh.")
-
-
-def _failing(error: str, text: str) -> Prediction:
-    return Prediction(failures=[Failure(error, text)])

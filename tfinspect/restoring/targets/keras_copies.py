@@ -1,7 +1,7 @@
 """A weight that two layers hold, such as a wrapper and the layer in it, is stored once for each of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,11 +23,12 @@ Place = tuple[str, int]
 def without_copies(saved: Saved, store: Hdf5Store, keras: KerasModel) -> Saved:
     """Set aside the tensors that lie where the model borrows a weight, and that equal one which lies elsewhere."""
     if (root := weights_root(store)) is None:
-        mine = {path: group.weights for path, group in keras.groups.items()}
+        mine = {path: group.weights for path, group in keras.groups.items() if not group.is_optimizer}
         theirs = {path: list(keys.values()) for path, keys in stored_groups(store).items()}
     else:
         mine, theirs = {layer.name: layer.weights for layer in keras.layers}, stored_lists(store, root)
-    borrowed = set(_borrowed(mine))
+    if not (borrowed := set(_borrowed(mine))):
+        return saved
     suspects = {key for path, keys in theirs.items() for n, key in enumerate(keys) if (_kind(path), n) in borrowed}
     shapes = {store.infos[key] for key in suspects}
     alike = defaultdict(list)
@@ -40,7 +41,7 @@ def without_copies(saved: Saved, store: Hdf5Store, keras: KerasModel) -> Saved:
         if (originals := tuple(key for key in keys if key not in suspects))
         for key in suspects.intersection(keys)
     }
-    return replace(saved, model=_set_aside(saved.model, copies), copies=copies) if copies else saved
+    return replace(saved, model=set_aside(saved.model, copies), copies=copies) if copies else saved
 
 
 def _kind(path: str) -> str:
@@ -58,7 +59,10 @@ def _borrowed(groups: Mapping[str, Sequence[Weight]]) -> Iterator[Place]:
         yield from ((_kind(path), number) for path, number in places if (path, number) != home)
 
 
-def _set_aside(model: Model, keys: Mapping[str, object]) -> Model:
+def set_aside(model: Model, keys: Collection[str]) -> Model:
+    """The model with these keys as no more than metadata."""
+    if not keys:
+        return model
     names = {name for name, each in model.variables.items() if each.key in keys}
 
     def rest(weights: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

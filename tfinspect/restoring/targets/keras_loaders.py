@@ -1,8 +1,9 @@
-"""What `load_weights` does with each of Keras's own formats."""
+"""An imitation of what `load_weights` does with each of Keras's own formats. Tests hold it to the real one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tfinspect.core.tensors import Shape
 from tfinspect.core.words import count, shape_text
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.layers.h5_groups import stored_groups, stored_names
@@ -23,17 +24,17 @@ def _fail(prediction: Prediction, text: str) -> None:
     prediction.failures.append(Failure("ValueError", text))
 
 
-def _misfit(weight: Weight, stored: _Stored) -> str:
-    return f"{weight.name} is {shape_text(weight.shape)} but {stored.key} was saved as {shape_text(stored.shape)}"
+def misfit(weight: Weight, key: str, shape: Shape | None) -> str:
+    return f"{weight.name or weight.part} is {shape_text(weight.shape)} but {key} was saved as {shape_text(shape)}"
 
 
 def load_h5(model: KerasModel, saved: Saved, store: Hdf5Store, root: str, options: LoaderOptions) -> Prediction:
     """Layers pair by position or by name, and their weights always by position."""
-    prediction = Prediction()
+    prediction = Prediction(converts=model.generation == 2, reads_optimizer=False)
     if options.skip_mismatch and not options.by_name and model.generation == 2:
         _fail(prediction, "skip_mismatch needs by_name")
         return prediction
-    # Keras 2 converts Keras 1's and CuDNN's recurrent weights as it loads them. Keras 3 does not.
+    # Keras 2 converts Keras 1's and CuDNN's weights as it loads them. Keras 3 does not.
     converted = {each.key: each for each in saved.model.variables.values() if each.derivation and model.generation == 2}
     absorbed = {key for each in converted.values() for key in each.stored_keys} - converted.keys()
     stored = {
@@ -69,17 +70,14 @@ def load_h5(model: KerasModel, saved: Saved, store: Hdf5Store, root: str, option
 def _load_each(prediction: Prediction, weights: Sequence[Weight], values: Sequence[_Stored], skipping: bool) -> None:
     for weight, stored in zip(weights, values, strict=True):
         if weight.shape == stored.shape or not skipping:
-            prediction.loads[weight.name] = stored.key
+            prediction.note_load(weight.name, stored.key)
         if weight.shape != stored.shape and not skipping:
-            _fail(prediction, _misfit(weight, stored))
+            _fail(prediction, misfit(weight, *stored))
 
 
 def load_groups(model: KerasModel, store: Hdf5Store, options: LoaderOptions) -> Prediction:
     """Each object reads the group at its own path. Groups that nothing asks for are ignored."""
     prediction = Prediction()
-    if options.by_name and model.generation == 3:
-        _fail(prediction, "by_name is only for the older .h5 format")
-        return prediction
     groups, present = stored_groups(store), stored_names(store)
     for path, group in model.groups.items():
         outer, _, last = path.rpartition("/")

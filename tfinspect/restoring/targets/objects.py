@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from tfinspect.core.model import Model, Role
+from tfinspect.core.model import Model, Role, Variable
+from tfinspect.core.names import same_but_for_counters
 from tfinspect.core.tensors import Array, fits
 from tfinspect.core.words import shape_text
 from tfinspect.formats import object_graph
-from tfinspect.formats.object_graph import Node, ObjectGraph, Slot
+from tfinspect.formats.object_graph import Node, ObjectGraph
+from tfinspect.layers.object_tables import object_tables
+from tfinspect.matching.matcher import Known
 from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.saved import Saved
-from tfinspect.restoring.targets.base import Prediction, Target
+from tfinspect.restoring.targets.base import Prediction, Target, unchanged_pairs
 from tfinspect.restoring.targets.generations import format_of, position_findings
+from tfinspect.restoring.targets.keras_likeness import scopes_side_by_side
 
 if TYPE_CHECKING:
     from tfinspect.restoring.diagnosis import Diagnosis
@@ -23,44 +28,76 @@ class ObjectTarget(Target):
     loader = "Checkpoint.restore"
 
     def __init__(
-        self, model: Model, graph: ObjectGraph, names: Mapping[int, str], current: Callable[[str], Array]
+        self,
+        model: Model,
+        graph: ObjectGraph,
+        names: Mapping[int, str],
+        current: Callable[[str], Array],
+        is_traced: bool = True,
     ) -> None:
-        """`names` gives the model's variable at each node, and `current` a variable's present value."""
-        self.model, self.graph, self._names, self._current = model, graph, names, current
+        """`names` gives the model's variable at each node, and `current` a variable's present value.
+
+        Its wiring, if it has one, comes from a traced graph or else from a Keras config.
+        """
+        self.graph, self.names, self.value_of, self._is_traced = graph, names, current, is_traced
+        self.tables = object_tables(graph, {n: name for n, name in names.items() if _is_weight(model.variables[name])})
+        self._model = model.including(self.tables.values())
         self.defers = True
         """Whether a variable that is created later still gets its saved value."""
 
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    def own_value(self, variable: Variable) -> "Array | None":
+        return self.value_of(variable.name) if self.is_live else None
+
+    def understand(self, saved: Saved) -> Saved:
+        return with_tables(saved)
+
     def predict(self, saved: Saved) -> Prediction:
-        prediction = Prediction()
         if saved.store.is_keras:
-            prediction.failures.append(Failure("ValueError", "it reads TensorFlow checkpoints only"))
-            return prediction
+            return Prediction.failing("ValueError", "it reads TensorFlow checkpoints only")
+        prediction = Prediction()
         if saved.objects is None:  # each variable is looked up by its own name
-            keys: dict[int, str | None] = {number: self.graph.nodes[number].full_name for number in self._names}
+            keys: dict[int, str | None] = {number: self.graph.nodes[number].full_name for number in self.names}
         else:
             bound = self.bind(saved.objects)
             keys = {mine: saved.objects.nodes[theirs].key for mine, theirs in bound.items()}
-            prediction.also_read += [object_graph.KEY, *self._other_state(saved, bound)]
-            refusing = {theirs for mine, theirs in bound.items() if self.graph.nodes[mine].refuses_slots}
-            restored = set(bound.values())
-            if any(optimizer in refusing and slot.variable in restored for optimizer, slot in saved.objects.slots()):
-                prediction.failures.append(
-                    Failure("ValueError", "a legacy optimizer's slots do not fit a current optimizer")
-                )
+            prediction.also_read.append(object_graph.KEY)
+            self._predict_tables(prediction, saved, saved.objects, bound)
+            if self.refuses_slots(saved.objects, bound):
+                failure = Failure("ValueError", "a legacy optimizer's slots do not fit a current optimizer")
+                prediction.failures.append(failure)
         for number, key in keys.items():
-            if number in self._names and key in saved.store.infos and key is not None:
-                prediction.loads[self._names[number]] = key
-                prediction.failures += _misfit(self._names[number], self.graph.nodes[number], key, saved)
+            if number in self.names and key in saved.store.infos and key is not None:
+                prediction.loads[self.names[number]] = key
+                prediction.failures += _misfit(self.names[number], self.graph.nodes[number], key, saved)
         prediction.failures.sort(key=lambda failure: failure.error == "ValueError")
-        if not any(each.role == Role.WEIGHT for each in self.model.variables.values()):
+        if not any(each.role in (Role.WEIGHT, Role.TABLE) for each in self.model.variables.values()):
             prediction.if_unbuilt = Verdict.UNSURE if self.defers else Verdict.WRONG
         return prediction
 
-    def bind(self, saved: ObjectGraph) -> dict[int, int]:
+    def _predict_tables(
+        self, prediction: Prediction, saved: Saved, graph: ObjectGraph, bound: Mapping[int, int]
+    ) -> None:
+        for number, table in self.tables.items():
+            if number in bound and (node := graph.nodes[bound[number]]).state_type:
+                prediction.loads[table.name] = key = object_graph.state_keys(node, saved.store)[0]
+                if node.state_type != table.dtype:
+                    text = f"{table.name} holds {table.dtype} but {key} was saved as {node.state_type}"
+                    prediction.failures.append(Failure("InvalidArgumentError", text))
+
+    def refuses_slots(self, saved: ObjectGraph, bound: Mapping[int, int]) -> bool:
+        refusing = {theirs for mine, theirs in bound.items() if self.graph.nodes[mine].refuses_slots}
+        restored = set(bound.values())
+        return any(optimizer in refusing and slot.variable in restored for optimizer, slot in saved.slots())
+
+    def bind(self, saved: ObjectGraph, start: tuple[int, int] = (0, 0)) -> dict[int, int]:
         """The saved object that each of ours gets: breadth first by edge name, and each saved object only once."""
         mine = self.graph.nodes
-        bound, taken = {0: 0}, {0: 0}
-        queue = [(0, 0)]
+        bound, taken = {start[0]: start[1]}, {start[1]: start[0]}
+        queue = [start]
         for own, other in queue:
             for edge, their_child in saved.nodes[other].children.items():
                 child = mine[own].children.get(edge)
@@ -74,77 +111,42 @@ class ObjectTarget(Target):
                 bound[node] = slot.node
         return bound
 
-    def _other_state(self, saved: Saved, bound: Mapping[int, int]) -> list[str]:
-        """The keys of tables, iterators and the like, for the objects that are still in their places."""
-        nodes = saved.objects.nodes if saved.objects else []
-        prefixes = tuple(key for theirs in bound.values() for key in nodes[theirs].state.values() if key)
-        variables = {node.key for node in nodes}
-        return [key for key in saved.store if key.startswith(prefixes) and key not in variables]
+    def known(self, saved: Saved, prediction: Prediction) -> Known:
+        if saved.objects is None:
+            return Known()
+        stored = {node.key: node.full_name for node in saved.objects.nodes if node.key}
+        own_name = str(getattr(self.graph.nodes[0].live, "name", ""))
+        names = []
+        for number, name in self.names.items():
+            if _is_weight(self.model.variables[name]) and (key := prediction.loads.get(name)) in stored:
+                own, other = self.graph.nodes[number].full_name, stored[key]
+                names += scopes_side_by_side(own, other, own_name)
+                if self.model.variables[name].aliases[0].rpartition("/")[2].isdecimal() and other:
+                    names.append((own.rpartition("/")[2], other.rpartition("/")[2]))  # in a list, only its name tells
+        if not same_but_for_counters(names, self.default_names):
+            return Known()
+        is_comparable = self._is_traced or saved.named_graph is not None
+        return Known(unchanged_pairs(self.model, saved, prediction, same_kind_of_wiring=is_comparable))
 
-    def _with_renamed_state(self, saved: ObjectGraph) -> dict[int, int]:
-        """The stock pairs, and tables and the like that kept their attribute while something above was renamed."""
-        bound = self.bind(saved)
-        taken = set(bound.values())
-        stranded = [
-            (path[-1], number)
-            for number, path in saved.paths.items()
-            if number not in taken and saved.nodes[number].state
-        ]
-        for edge, theirs in stranded:
-            mine = [number for number, path in self.graph.paths.items() if path[-1:] == (edge,) and number not in bound]
-            if len(mine) == 1 == sum(other == edge for other, _ in stranded):
-                bound[mine[0]] = theirs
-        return bound
+    @property
+    def default_names(self) -> frozenset[str]:
+        """The names that get a counter when a model is built a second time."""
+        return self.model.default_names
 
     def keeps_waiting_state(self, diagnosis: "Diagnosis") -> bool:
         """Slots that are listed by position wait safely only if the weights are the same, in the same order."""
         saved, pairs = diagnosis.saved, diagnosis.matching.pairs
-        if saved.objects is None or any(each.role == Role.SLOT for each in self.model.variables.values()):
+        if saved.objects is None:
             return False
+        if any(saved.objects.slots()):
+            return True
         mine, theirs = (
-            [name for name, each in side.variables.items() if each.role == Role.WEIGHT]
-            for side in (self.model, saved.model)
+            [each for each in side.variables.values() if _is_weight(each)] for side in (self.model, saved.model)
         )
-        return any(saved.objects.slots()) or [pairs.get(name) for name in mine] == theirs
-
-    def _add_waiting_state(self, nodes: list[Node], bound: Mapping[int, int], repair: "Repair") -> dict[int, str]:
-        """Add the saved state that an optimizer takes once it is built. Returns the key behind each added node."""
-        saved = repair.diagnosis.saved
-        theirs = saved.objects.nodes if saved.objects and not repair.drops_optimizer else []
-        state = {each.key for each in saved.model.variables.values() if each.role.is_optimizer_state}
-        holder_of = {source.key: number for number, name in self._names.items() if (source := repair.sources.get(name))}
-        added = {}
-
-        def add(node: Node) -> int:
-            added[len(nodes)] = node.key or ""
-            nodes.append(node)
-            return len(nodes) - 1
-
-        refused = any(node.refuses_slots for node in nodes) and any(node.slots for node in theirs)
-        for mine, other in bound.items() if theirs and not refused else ():
-            absent = {
-                edge: theirs[child]
-                for edge, child in theirs[other].children.items()
-                if edge not in nodes[mine].children
-            }
-            children = {
-                edge: add(node) for edge, node in absent.items() if node.key in state and node.key not in holder_of
-            }
-            slots = [(holder_of.get(theirs[slot.variable].key), slot) for slot in theirs[other].slots]
-            kept = [
-                Slot(variable, slot.name, add(theirs[slot.node])) for variable, slot in slots if variable is not None
-            ]
-            nodes[mine] = replace(nodes[mine], children=nodes[mine].children | children, slots=nodes[mine].slots + kept)
-        return added
-
-    def has_more_than_variables(self, repair: "Repair") -> bool:
-        """Whether the checkpoint has state for this model that only TensorFlow's own restore can put in place."""
-        saved = repair.diagnosis.saved
-        has_slots = any(each.role == Role.SLOT for each in saved.model.variables.values())
-        waiting = has_slots and not repair.drops_optimizer and self.keeps_waiting_state(repair.diagnosis)
-        return saved.objects is not None and (
-            waiting or bool(self._other_state(saved, self._with_renamed_state(saved.objects)))
-        )
+        stayed = all(diagnosis.prediction.loads.get(name) == saved.model.variables[pairs[name]].key for name in pairs)
+        if stayed and {pairs.get(each.name) for each in mine} == {each.name for each in theirs}:
+            return True
+        return [pairs.get(each.name) for each in mine] == [each.name for each in theirs]
 
     def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
         if diagnosis.saved.objects is None and diagnosis.verdict != Verdict.RIGHT:
@@ -153,53 +155,48 @@ class ObjectTarget(Target):
             )
         yield from position_findings(diagnosis)
 
-    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
-        import numpy as np
-
-        from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
-
+    def copies_whole(self, repair: "Repair") -> bool:
+        """Whether the repair is the checkpoint as it is, with all that waits for objects that are made later."""
         saved = repair.diagnosis.saved
-        bound = self._with_renamed_state(saved.objects) if saved.objects else {}
-        nodes = [
-            replace(node, dtype=node.dtype * (number in self._names)) for number, node in enumerate(self.graph.nodes)
-        ]
-        for mine, theirs in bound.items():
-            nodes[mine].state = saved.objects.nodes[theirs].state if saved.objects else {}
-        waiting = self._add_waiting_state(nodes, bound, repair) if self.keeps_waiting_state(repair.diagnosis) else {}
-        written = ObjectGraph(nodes)
+        return repair.is_stock_load and saved.objects is not None and not self.renamed_optimizer(saved)
+
+    def renamed_optimizer(self, saved: Saved) -> dict[int, int]:
+        """An optimizer with its saved counterpart, if each is the only one that the stock loader does not pair."""
+        bound = self.bind(saved.objects) if saved.objects else {}
+        mine = [number for number in self.graph.paths if self.graph.nodes[number].is_optimizer and number not in bound]
+        theirs = set(saved.optimizer_nodes) - set(bound.values())
+        return {mine[0]: theirs.pop()} if len(mine) == len(theirs) == 1 else {}
+
+    def write(self, repair: "Repair", out: str, overwrite: bool, tries: bool = True) -> tuple[str, list[str]]:
+        from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
+        from tfinspect.restoring.targets.object_writing import copy_whole, write_tree
+
+        self.require_writable(repair, out)
         prefix = checkpoint_prefix(out)
-        with writing_checkpoint(prefix, repair.inputs, overwrite) as (writer, files):
-            for number, key in written.usual_keys().items():
-                if number in waiting:
-                    writer.add(key, nodes[number].dtype, saved.store[waiting[number]])
-                    continue
-                variable = repair.model.variables[self._names[number]]
-                if stored := repair.stored_as_is(variable):
-                    writer.add_chunks(key, saved.store.infos[stored].shape, variable.dtype, saved.store.chunks(stored))
-                else:
-                    writer.add(
-                        key,
-                        variable.dtype,
-                        repair.value(variable) if variable.name in repair.sources else self._current(variable.name),
-                    )
-            for key in self._other_state(saved, bound):
-                writer.add(key, saved.store.infos[key].dtype, saved.store[key])
-            if (counter := _carried_counter(saved, written)) is not None:
-                writer.add(counter, "int64", saved.store[counter])
-            writer.add(object_graph.KEY, "string", np.array(ObjectGraph(written.nodes).encode(), object))
+        try_out = partial(self.try_out, repair) if tries else None
+        with writing_checkpoint(prefix, repair.inputs, overwrite, try_out=try_out) as (writer, files):
+            if self.copies_whole(repair):
+                copy_whole(writer, repair)
+            else:
+                write_tree(writer, self, repair)
         return prefix, files
 
+    def try_out(self, repair: "Repair", prefix: str) -> None:
+        """Have the real loader, where there is one, read the checkpoint."""
 
-def _carried_counter(saved: Saved, written: ObjectGraph) -> str | None:
-    """`restore` makes a save counter where the model has none yet, and later saves are numbered by it."""
-    key = f"save_counter/.ATTRIBUTES/{object_graph.VALUE}"
-    if key not in saved.store or "save_counter" in written.nodes[0].children:
-        return None
-    written.nodes[0] = replace(
-        written.nodes[0], children={**written.nodes[0].children, "save_counter": len(written.nodes)}
-    )
-    written.nodes.append(Node(dtype="int64", shape=(), full_name="save_counter"))
-    return key
+
+def with_tables(saved: Saved) -> Saved:
+    """An object checkpoint with each table as one variable."""
+    if saved.objects is None:
+        return saved
+    by_key = {each.key: each for each in saved.model.variables.values()}
+    nodes = enumerate(saved.objects.nodes)
+    weights = {number: by_key[node.key].name for number, node in nodes if node.key and _is_weight(by_key[node.key])}
+    return replace(saved, model=saved.model.including(object_tables(saved.objects, weights, saved.store).values()))
+
+
+def _is_weight(variable: Variable) -> bool:
+    return variable.role == Role.WEIGHT
 
 
 def _misfit(name: str, node: Node, key: str, saved: Saved) -> Iterator[Failure]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cache
 
 from tfinspect.core.errors import InputError
@@ -54,23 +55,20 @@ def _file_target(path: str) -> Target:
 
 def _keras_target(store: TensorStore) -> Target:
     """New variables take the values that the file has for them."""
+    from tfinspect.formats.hdf5 import Hdf5Store
     from tfinspect.layers.stored import stored_keras_model
-    from tfinspect.restoring.repair import saved_value
-    from tfinspect.restoring.targets.keras import KerasTarget
+    from tfinspect.restoring.targets.keras import KerasFileTarget
 
     keras = stored_keras_model(store)
-    if keras.config is None:
+    if keras.config is None or not isinstance(store, Hdf5Store):
         raise InputError(
             f"{store.path} holds weights and no model. Name a .keras file, a whole-model .h5 or file.py:function."
         )
-    variables = keras.model.variables
-    target = KerasTarget(keras, lambda name: saved_value(store, variables[name], variables[name]))
-    target.files, target.archive = store.files, getattr(store, "archive", None)
-    return target
+    return KerasFileTarget(keras, store)
 
 
 def _exported_target(file: GraphFile) -> Target:
-    from tfinspect.formats.object_graph import exported_object_graph
+    from tfinspect.formats.object_graph import exported_object_graph, read_object_graph
     from tfinspect.layers.objects import Objects
     from tfinspect.layers.stored import with_exported_wiring
     from tfinspect.restoring.targets.objects import ObjectTarget
@@ -79,6 +77,12 @@ def _exported_target(file: GraphFile) -> Target:
         objects = Objects(file.path, exported_object_graph(file.meta))
     prefix = os.path.join(os.path.dirname(file.path), "variables", "variables")
     store = cache(lambda: open_store(prefix))
+    for number in objects.optimizers:
+        objects.graph.nodes[number].is_optimizer = True
+    if any(node.HasField("resource") for node in file.meta.object_graph_def.nodes):
+        with suppress(InputError, KeyError):  # only its own checkpoint shows what its tables hold
+            for node, stored in zip(objects.graph.nodes, read_object_graph(store()).nodes, strict=False):
+                node.state_type = stored.state_type
 
     def current(name: str) -> Array:
         variable = objects.model.variables[name]

@@ -3,14 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tfinspect.core.errors import RefusedError
-from tfinspect.core.model import Role, Variable
+from tfinspect.core.model import Model, Role, Variable
+from tfinspect.core.roles import with_slots_like
 from tfinspect.core.tensors import Array, TensorInfo, box_index, box_shape, fits, whole
 from tfinspect.core.words import shape_text, some
 from tfinspect.dataflow.describe import Graph
 from tfinspect.dataflow.saver import Request
+from tfinspect.dataflow.tables import as_table, table_name
 from tfinspect.formats import slices
 from tfinspect.restoring.report import Failure, Finding
 from tfinspect.restoring.saved import Saved
@@ -24,9 +28,37 @@ if TYPE_CHECKING:
 
 class SaverTarget(Target):
     loader = "Saver.restore"
+    can_run_initializers = False
+    """Whether the user's own code built the graph, so that any op in it may be run."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.model = graph, graph.model
+        self.graph = graph
+        self._model = graph.model.including(graph.model.tables)
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    def understand(self, saved: Saved) -> Saved:
+        return self._with_tables(replace(saved, model=with_slots_like(saved.model, self.model)))
+
+    def _with_tables(self, saved: Saved) -> Saved:
+        """Its tables as its graph has them or, without one, as their keys and the model's own suggest."""
+        if not self.graph.model.tables or saved.store.is_keras:
+            return saved
+        if saved.objects is not None:
+            from tfinspect.restoring.targets.objects import with_tables
+
+            return with_tables(saved)
+        infos, own = saved.store.infos, {key for table in self.graph.model.tables for key in table.tensors}
+        grouped: dict[str, dict[str, str]] = defaultdict(dict)
+        for key, info in infos.items():
+            if key in own or {f"{table_name(key)}-keys", f"{table_name(key)}-values"} <= infos.keys():
+                grouped[table_name(key)][key] = info.dtype
+        neighbours = {table.name: table.owners for table in saved.model.tables}
+        tables = [as_table(name, dtypes, neighbours.get(name, ())) for name, dtypes in grouped.items()]
+        tables = [table._replace(shape=infos[table.tensors[0]].shape) for table in tables]
+        return replace(saved, model=saved.model.including(tables))
 
     def predict(self, saved: Saved) -> Prediction:
         prediction = Prediction()
@@ -40,7 +72,8 @@ class SaverTarget(Target):
                 continue
             prediction.failures += _read_failures(request, info)
             if request.variable is None:
-                prediction.also_read.append(request.key)
+                table = table_name(request.key)
+                prediction.loads[table] = min(request.key, prediction.loads.get(table, request.key))
             else:
                 prediction.loads[request.variable] = request.key
                 assigning += self._assign_failures(request, info)
@@ -82,27 +115,51 @@ class SaverTarget(Target):
     def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
         from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
 
-        self._require_restorable(repair)
+        self.require_writable(repair, out)
         by_key = defaultdict(list)
         for request in self.graph.requests:
             by_key[request.key].append(request)
         holders = {part.name: each for each in repair.variables for part in each.parts} | repair.model.variables
-        prefix = checkpoint_prefix(out)
-        with writing_checkpoint(prefix, repair.inputs, overwrite, self.graph.meta.SerializeToString()) as (
-            writer,
-            files,
-        ):
-            initial = self._initial_values([each for each in repair.fresh if each.key or each.parts])
+        tables = table_keys(repair)
+        prefix, meta = checkpoint_prefix(out), self.graph.meta.SerializeToString()
+        try_out = partial(self.try_out, repair)
+        with writing_checkpoint(prefix, repair.inputs, overwrite, meta, try_out) as (writer, files):
+            initial = self.initial_values(_restored_afresh(repair))
             for key, requests in by_key.items():
                 if requests[0].variable in holders:
                     _write_variable(writer, repair, holders[requests[0].variable], requests, initial)
-                elif key in repair.store:
-                    writer.add(key, repair.store.infos[key].dtype, repair.store[key])
                 else:
-                    raise RefusedError(
-                        f"The Saver also reads {key}, a table or iterator that {repair.store.path} lacks."
-                    )
+                    repair.copy(tables[key], writer, key)
+        self._note_unwritten(repair)
         return prefix, files
+
+    def try_out(self, repair: "Repair", prefix: str) -> None:
+        """Have the real Saver, where there is one, read the checkpoint."""
+
+    def _note_unwritten(self, repair: "Repair") -> None:
+        outside = [each for each in repair.variables if not each.stored_keys]
+        repair.start_afresh(each.name for each in outside)
+        repair.unwritten = {name for each in outside for name, _ in each.pieces}
+        if outside:
+            repair.notes.append(
+                f"The model's Saver leaves out {some([each.name for each in outside])}, so no checkpoint can hold "
+                "that. Run the initializer before restoring, or add it to the Saver's var_list."
+            )
+
+    def require_writable(self, repair: "Repair", out: str) -> None:
+        from tfinspect.dataflow.initializers import initial_node
+
+        self._require_restorable(repair)
+        for variable in _restored_afresh(repair) if not self.can_run_initializers else ():
+            for name, _ in variable.pieces:
+                initial_node(self.graph, name)
+        tables = table_keys(repair)
+        for request in self.graph.requests:
+            if request.variable is None and request.key not in tables:
+                raise RefusedError(
+                    f"The Saver also reads {request.key}, a table or iterator that {repair.store.path} lacks. Leave "
+                    "it out of the Saver, or load a session with tfinspect.restore."
+                )
 
     def _require_restorable(self, repair: "Repair") -> None:
         left_out = [
@@ -120,10 +177,26 @@ class SaverTarget(Target):
             if each.key and wanted.setdefault(each.key, repair.sources.get(each.name)) != repair.sources.get(each.name):
                 raise RefusedError(f"The model's Saver reads {each.key} into several variables. Give each its own key.")
 
-    def _initial_values(self, variables: list[Variable]) -> "dict[str, Array]":
+    def initial_values(self, variables: list[Variable]) -> "dict[str, Array]":
+        if not variables:
+            return {}
         from tfinspect.restoring.initial import initial_values
 
-        return initial_values(self.graph, variables) if variables else {}
+        return initial_values(self.graph, variables)
+
+
+def _restored_afresh(repair: "Repair") -> list[Variable]:
+    return [each for each in repair.fresh if each.stored_keys and each.role != Role.TABLE]
+
+
+def table_keys(repair: "Repair") -> dict[str, str]:
+    """For each key of the model's tables, the saved one that belongs under it."""
+    tables = [each for each in repair.variables if each.role == Role.TABLE and each.name in repair.sources]
+    return {
+        key: saved_key
+        for table in tables
+        for key, saved_key in zip(table.tensors, repair.sources[table.name].tensors, strict=True)
+    }
 
 
 def _read_failures(request: Request, info: TensorInfo) -> Iterator[Failure]:
@@ -150,7 +223,7 @@ def _write_variable(
     )
     own_part = next((part for part in variable.parts if part.key == key and not pieces), None)
     if not needs_pieces and not own_part and (stored := repair.stored_as_is(variable)):
-        writer.add_chunks(key, repair.store.infos[stored].shape, dtype, repair.store.chunks(stored))
+        repair.copy(stored, writer, key)
         return
     value = repair.value(variable) if variable.name in repair.sources else initial[variable.name]
     if needs_pieces:

@@ -8,7 +8,7 @@ from tfinspect.core.errors import InputError
 from tfinspect.core.tensors import Array
 from tfinspect.core.words import some
 from tfinspect.formats.protos import Message
-from tfinspect.restoring.live.imports import tensorflow
+from tfinspect.frameworks.imports import tensorflow
 
 
 def evaluate(origin: str, names: Sequence[str], graph_def: Message, fetches: Sequence[str]) -> "list[Array]":

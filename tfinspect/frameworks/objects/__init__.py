@@ -1,0 +1,1 @@
+"""Live trees of objects, as `tf.train.Checkpoint` saves them."""
