@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BACKENDS := .venv-backends/bin
+ON_ANY_BACKEND := tests/frameworks/test_sweeps.py tests/frameworks/test_custom_layers.py
 
-.PHONY: demo test wheel lint bench
+.PHONY: demo test backends wheel lint bench
 
 # Installs everything into .venv the first time, and again when pyproject.toml changes.
 .venv/installed: pyproject.toml
@@ -9,11 +11,22 @@ BIN := .venv/bin
 	$(BIN)/python -m pip install --quiet --editable ".[tf,dev]"
 	touch $@
 
+# Keras on JAX and on PyTorch, with no TensorFlow. keras-hub would bring TensorFlow among its dependencies.
+.venv-backends/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-backends
+	$(BACKENDS)/python -m pip install --quiet --editable ".[backends]"
+	$(BACKENDS)/python -m pip install --quiet --no-deps "keras-hub==0.32.0"
+	touch $@
+
 demo: .venv/installed
 	$(BIN)/tfinspect demo
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+backends: .venv-backends/installed
+	KERAS_BACKEND=jax $(BACKENDS)/pytest --numprocesses=2 $(ON_ANY_BACKEND)
+	KERAS_BACKEND=torch $(BACKENDS)/pytest --numprocesses=2 $(ON_ANY_BACKEND)
 
 wheel: .venv/installed
 	$(BIN)/pytest -m installed tests/test_installed.py
@@ -24,7 +37,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32
 
-bench: .venv/installed
+bench: .venv/installed .venv-backends/installed
+	$(BIN)/python -m benchmarks.promises layers optimizers applications
+	$(BIN)/python -m benchmarks.promises --keras-2 layers optimizers applications
+	KERAS_BACKEND=jax $(BACKENDS)/python -m benchmarks.promises layers optimizers backbones
+	KERAS_BACKEND=torch $(BACKENDS)/python -m benchmarks.promises layers optimizers backbones
 	$(BIN)/python -m benchmarks.matching --first 8000 --count 720
 	$(BIN)/python -m benchmarks.matching --keras --first 8000 --count 756
 	$(BIN)/python -m benchmarks.speed
