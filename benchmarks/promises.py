@@ -2,7 +2,8 @@
 
     python -m benchmarks.promises [--keras-2] [layers] [optimizers] [applications] [backbones]
 
-Layers and optimizers are tried in every format, and whole networks in the usual one for weights.
+Layers are tried in every format, and so is each optimizer by itself and with all its options. Single options take the
+formats in turn, and applications the usual one for weights.
 """
 
 import argparse
@@ -24,11 +25,14 @@ def layers(library):
 
 
 def optimizers(library):
-    for name, make in catalog.optimizer_makers(library).items():
-        for number, form in enumerate(promises.formats_of(library)):
-            yield name, catalog.optimizer_recipe(library, make), form, True
-            if number == len(name) % len(promises.formats_of(library)):
-                yield f"{name}, not built", catalog.optimizer_recipe(library, make), form, False
+    formats = promises.formats_of(library)
+    for number, (name, make) in enumerate(catalog.optimizer_makers(library).items()):
+        recipe, in_turn = catalog.optimizer_recipe(library, make), formats[number % len(formats)]
+        is_main = "(" not in name or name.endswith("(all)")
+        for form in formats if is_main else [in_turn]:
+            yield name, recipe, form, True
+        if is_main or name.endswith("(loss scale)"):
+            yield f"{name}, not built", recipe, in_turn, False
 
 
 def applications(library):
