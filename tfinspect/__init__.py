@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tfinspect.restoring.api import check, fix, restore, verify
     from tfinspect.restoring.report import Repaired, Report, Status, Verdict
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DamageError",

@@ -51,7 +51,7 @@ def label_of(variable: Any) -> str:
 def as_array(value: Any) -> Array:
     """A copy of the values in a variable, or in a tensor of any backend."""
     if is_variable(value):
-        return np.array(value.numpy(), dtypes.to_numpy(dtype_of(value)))
+        return np.asarray(value.numpy(), dtypes.to_numpy(dtype_of(value)))
     if hasattr(value, "detach"):  # PyTorch's, which numpy cannot read while they take part in training
         value = sys.modules["keras"].ops.convert_to_numpy(value)
     array = np.array(value)

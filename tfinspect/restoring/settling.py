@@ -36,6 +36,6 @@ def settling_advice(diagnosis: Diagnosis) -> str:
     if diagnosis.saved.model.wiring is None and diagnosis.model.wiring is not None:
         sentences.append("So may the model that wrote the checkpoint, named with --saved-graph.")
     doubted = {name for name in diagnosis.matching.doubts if diagnosis.model.variables[name].role.stands_alone}
-    if doubted and doubted <= pairs_by_order(diagnosis.matching).keys():
+    if doubted and not diagnosis.hints.by_order and doubted <= pairs_by_order(diagnosis.matching).keys():
         sentences.append("If you know that the order of creation is unchanged, pass --by-order.")
     return " ".join(sentences)

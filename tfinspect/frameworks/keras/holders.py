@@ -5,7 +5,6 @@ or store what is no variable (a PyTorch module's buffers). So each object is ask
 that is not simply one of its variables is followed back through its `load_own_variables`.
 """
 
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -16,8 +15,6 @@ from tfinspect.core import dtypes
 from tfinspect.core.tensors import Array, Shape, fits
 from tfinspect.frameworks.shadowing import shadowing
 from tfinspect.frameworks.variables import as_array, dtype_of, is_variable, shape_of, variables_of
-
-_CONTAINERS = (list, tuple, dict, set)
 
 
 class Entry(NamedTuple):
@@ -184,33 +181,3 @@ def _set_attributes(thing: Any, attributes: Mapping[str, Any]) -> None:
     for name in vars(thing).keys() - attributes.keys():
         del vars(thing)[name]
     vars(thing).update(attributes)
-
-
-def saving_module(library: Any) -> Any:
-    return importlib.import_module(f"{library.__name__.partition('.')[0]}.src.saving.saving_lib")
-
-
-def holders_in(model: Any, library: Any) -> dict[int, Holder]:
-    """Every object that Keras's walk over the model's attributes reaches, by its id."""
-    saving = saving_module(library)
-    walk = getattr(saving, "_walk_saveable", None) or saving._walk_trackable
-    holders: dict[int, Holder] = {}
-    seen: dict[int, Any] = {}  # holds each object, so that a temporary list's id is not used again
-    waiting = [model]
-    for thing in waiting:
-        if id(thing) in seen:
-            continue
-        seen[id(thing)] = thing
-        if isinstance(thing, _CONTAINERS):
-            children = list(thing.values() if isinstance(thing, dict) else thing)
-        else:
-            holders[id(thing)] = Holder(thing)
-            children = [child for _, child in walk(thing)]
-        waiting += [each for each in children if isinstance(each, _CONTAINERS) or _saves_itself(each, library)]
-    return holders
-
-
-def _saves_itself(thing: Any, library: Any) -> bool:
-    if not hasattr(type(thing), "load_own_variables"):
-        return False
-    return hasattr(thing, "_obj_type") or library.__version__.startswith("2")

@@ -22,8 +22,8 @@ from tfinspect.frameworks.keras.holders import (
     Store,
     blank_array,
     note_attributes,
-    saving_module,
 )
+from tfinspect.frameworks.keras.walk import quick_walks, saving_module
 from tfinspect.frameworks.shadowing import shadowing
 from tfinspect.layers.h5_groups import OLD_LAYERS, datasets_by_group
 
@@ -74,6 +74,7 @@ def rehearse_groups(
     weights = type("Paths", (_Paths, saving.H5IOStore), {})(file)
     with (
         quietly(),
+        quick_walks(library),
         shadowing(things, "load_own_variables", load),
         shadowing(variables, "assign", assignments),
         ExitStack() as undo,

@@ -16,10 +16,11 @@ from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.formats.stores import open_keras_file
 from tfinspect.frameworks.keras.assets import assets_of, load_assets
-from tfinspect.frameworks.keras.holders import Holder, holders_in
+from tfinspect.frameworks.keras.holders import Holder
 from tfinspect.frameworks.keras.reading import Reading
 from tfinspect.frameworks.keras.rehearsal import Visit, noting_finalized, rehearse_groups, rehearse_h5
 from tfinspect.frameworks.keras.state import finalize, finalize_error, undone
+from tfinspect.frameworks.keras.walk import holders_in
 from tfinspect.frameworks.variables import as_array
 from tfinspect.layers.h5_layers import weights_root
 from tfinspect.layers.keras_model import KerasModel
