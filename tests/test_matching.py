@@ -193,15 +193,6 @@ def test_deep_chain_needs_no_recursion():
     assert sources(report)["Variable"] == f"Variable_{2 * depth - 2}"
 
 
-def test_concatenating_in_another_order_is_pointed_out():
-    def build(*order):
-        x = inputs()
-        parts = {width: layer(4, width)(x) for width in (2, 3)}
-        layer(5, 1)(tf.concat([parts[width] for width in order], 1))
-
-    assert "concatenated in another order" in check(lambda: build(2, 3), lambda: build(3, 2)).notes[0]
-
-
 def test_two_optimizers_on_one_weight_are_known_by_what_they_train():
     def build(warm_up):
         loss = tf.reduce_mean(layer(4, 2, "head")(tf.nn.relu(layer(4, 4, "body")(inputs()))))

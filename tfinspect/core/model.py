@@ -77,6 +77,8 @@ class Variable(NamedTuple):
     aliases: tuple[str, ...] = ()  # the names that identify it, the most telling first, where its key does not
     layout: str = ""  # how its values are arranged, where its shape does not settle that
     derivation: Derivation | None = None
+    rearrange: Callable[[Array], Array] | None = None  # what its values need before they fit the model
+    mod_shards: int = 1  # for a partitioned embedding, among how many parts its ids are dealt out by `mod`
     tensors: tuple[str, ...] = ()  # for a saved table, all its keys
     is_unsaved: bool = False  # its layer stores nothing for it, by design: LoRA folds its adapters into the kernel
 

@@ -30,6 +30,13 @@ class Step:
     constant: float | None = None  # the number that an Add adds
     detail: int = 0  # a hash of everything else that affects its result: attributes and constant operands
     layer: str = field(default="", compare=False)  # the Keras layer that it comes from
+    # What says which feature is where. It plays no part in matching.
+    width: int | None = field(default=None, compare=False)  # of an input's last axis
+    axis: int | None = field(default=None, compare=False)  # of a concatenation
+    order: tuple[int, ...] = field(default=(), compare=False)  # of a transpose, without the batch
+    is_reshaped: bool = field(default=False, compare=False)  # its result is, on the way to some use
+    vocabulary: tuple[str, ...] = field(default=(), compare=False)  # of a lookup, in the order of the ids
+    has_asset: bool = field(default=False, compare=False)  # which holds that vocabulary
 
     @property
     def is_layer(self) -> bool:
@@ -133,16 +140,6 @@ class Wiring:
                 break
         return "plain"
 
-    def concatenated(self, variable: str) -> list[frozenset[str]]:
-        """If this variable's layer takes a concatenation, the layers that feed each part of it."""
-        step = self.first_step(variable)
-        for _ in range(_FEEDER_HOPS):
-            if len(step.inputs) != 1 or (step := self.steps[step.inputs[0][1]]).weights:
-                return []
-            if step.op == "Concat":
-                return [frozenset(self.feeders_of([source])) for _, source in step.inputs]
-        return []
-
     @cached_property
     def layer_titles(self) -> dict[int, str]:
         """`the 2nd Conv2D`, for each step that is the first to use some weight."""
@@ -191,6 +188,7 @@ def _absorb(layer: Step, op: Step) -> bool:
     else:
         return False
     layer.names += op.names
+    layer.is_reshaped |= op.is_reshaped
     layer.detail = hash((layer.detail, op.detail))
     return True
 

@@ -16,6 +16,7 @@ from tfinspect.dataflow import ops
 from tfinspect.dataflow.clutter import backward_nodes
 from tfinspect.dataflow.flat import FlatGraph
 from tfinspect.dataflow.forward import constant_digest, trace_forward
+from tfinspect.dataflow.lookups import is_dealt_by_mod
 from tfinspect.dataflow.saver import Request, find_restore_op, saver_requests
 from tfinspect.dataflow.tables import tables_in
 from tfinspect.formats import slices
@@ -73,6 +74,9 @@ class Graph:
                 variables[name] = variables[name]._replace(layout=wiring.kernel_layout(uses[0][0]))
             if variables[name].role == Role.SLOT:  # only named like one
                 variables[name] = variables[name]._replace(role=Role.WEIGHT, owners=(), slot="")
+        for name, variable in variables.items():
+            if len(variable.parts) > 1 and is_dealt_by_mod(self.flat, self.variable_nodes[variable.parts[0].name]):
+                variables[name] = variable._replace(mod_shards=len(variable.parts))
         return Model(self.path, variables, wiring, tables=tables_in(self.flat, self.requests)).trained_in(self.trained)
 
     @cached_property

@@ -13,6 +13,7 @@ from tfinspect.dataflow import ops
 from tfinspect.dataflow.clutter import forward_results, scalar_value
 from tfinspect.dataflow.flat import FlatGraph, dataflow_order
 from tfinspect.dataflow.idioms import ABSENT, Simplified
+from tfinspect.dataflow.lookups import integers, vocabulary_of
 
 _MAX_FOLDED_WEIGHTS = 16
 _IGNORED_ATTRS = frozenset({"T", "use_cudnn_on_gpu", "grad_a", "grad_b", "seed", "seed2", "is_training"})
@@ -68,6 +69,7 @@ class _Tracer:
             value = self._values.get(inputs[0], _UNKNOWN)
             if op in ("Identity", "Reshape", "Squeeze") and isinstance(value, int):
                 self._steps[value].names.append(self._graph.names[node])
+                self._steps[value].is_reshaped |= op == "Reshape"
             return value
         if op == "Transpose" and len(inputs) == 2 and _is_identity(self._graph, inputs[1]):
             return self._values.get(inputs[0], _UNKNOWN)
@@ -156,8 +158,20 @@ class _Tracer:
             scalars = (scalar_value(self._graph, self._graph.origin(source)) for source in self._simple.inputs[node])
             step.constant = next((scalar for scalar in scalars if scalar is not None), None)
         step.detail = hash((self._attributes(node, op), *sorted(constants)))
+        self._note_features(step, node)
         self._steps.append(step)
         return len(self._steps) - 1
+
+    def _note_features(self, step: Step, node: int) -> None:
+        graph, inputs = self._graph, self._simple.inputs[node]
+        if step.op == "Concat" and inputs:
+            step.axis = next(iter(integers(graph, inputs[-1])), None)
+        elif step.op == "Transpose" and len(inputs) == 2:
+            step.order = integers(graph, inputs[1])[1:] or (0,)
+        elif step.op == "Placeholder" and (shape := graph.attr(node, "shape")) is not None and shape.shape.dim:
+            step.width = shape.shape.dim[-1].size if shape.shape.dim[-1].size > 0 else None
+        elif step.op.startswith("HashTable"):
+            step.vocabulary = vocabulary_of(graph, node)
 
     def _is_transposed(self, node: int, operands: list[int | Static]) -> bool:
         side, weight = [

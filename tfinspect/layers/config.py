@@ -11,6 +11,7 @@ from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
 from tfinspect.layers.units import Hop, Unit, snake_case
 
 MAX_CALLS = 200_000
+_MAX_RESERVED = 1_000_000
 _OPS = {
     **dict.fromkeys(["Dense", "EinsumDense"], "MatMul"),
     **dict.fromkeys(["Conv1D", "Conv2D", "Convolution1D", "Convolution2D"], "Conv2D"),
@@ -161,13 +162,15 @@ class _Builder:
     def call_model(self, model: Layer, inputs: list[int] | None, outer: tuple[str, ...]) -> list[int]:
         layers = model.layers
         if "input_layers" not in model.config:
-            values = [self.add(Step("Placeholder"), [])] if inputs is None else inputs
+            first = Step("Placeholder", width=_input_width(layers[0]) if layers else None)
+            values = [self.add(first, [])] if inputs is None else inputs
             for layer in layers:
                 values = self._call(layer, values, outer)
             return values
         results: dict[tuple[str, int], list[int]] = {}
         for number, (name, _, _) in enumerate(_references(model.config["input_layers"])):
             step = Step("Placeholder", names=[name] * (not name.startswith(("input", "keras_tensor"))), detail=number)
+            step.width = next((_input_width(layer) for layer in layers if layer.name == name), None)
             results[name, 0] = [self.add(step, [])] if inputs is None else inputs[number : number + 1]
         outputs = list(_references(model.config["output_layers"]))
         last_call: dict[str, int] = defaultdict(int)
@@ -195,7 +198,9 @@ class _Builder:
         if layer.is_model:
             return self.call_model(layer, inputs, path)
         if layer.class_name == "Flatten" and layer.config.get("data_format") == "channels_first":
-            return [self.add(Step("Transpose"), inputs)]
+            return [self.add(Step("Transpose", is_reshaped=True), inputs)]
+        if layer.class_name in ("Flatten", "Reshape"):
+            self.steps[inputs[0]].is_reshaped = True
         if layer.class_name == "InputLayer" or layer.class_name.removesuffix("1D").removesuffix("2D").endswith(
             _TRANSPARENT
         ):
@@ -229,6 +234,9 @@ class _Builder:
         step = Step(op, weights=main_first(weights), detail=settings_digest(layer.config), layer=layer.name)
         step.stride = max(map(int, strides)) if isinstance(strides, list) else int(strides)
         step.channels_first = layer.config.get("data_format") == "channels_first"
+        step.axis = layer.config.get("axis") if op == "Concat" else None
+        step.order = tuple(layer.config.get("dims") or (0,)) if op == "Transpose" else ()
+        step.vocabulary = _vocabulary(layer.config)
         step.names = [layer.name] * Hop(name=layer.name, kind=snake_case(layer.class_name)).named_by_user
         if op.startswith("SeparableConv"):
             ports = dict(weights)
@@ -258,6 +266,25 @@ def _in_order(needs: dict[tuple[str, int], list[tuple[str, int]]]) -> Iterator[t
             heapq.heappush(ready, (listed[made], made))
         yield (made := heapq.heappop(ready)[1])
         sorter.done(made)
+
+
+def _input_width(layer: Layer) -> int | None:
+    shape = layer.config.get("batch_shape") or layer.config.get("batch_input_shape")
+    shape = shape.get("items") if isinstance(shape, dict) else shape
+    return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+
+def _vocabulary(config: dict[str, Any]) -> tuple[str, ...]:
+    """The words that a lookup layer was given, after stand-ins for the ids that it reserves."""
+    words = config.get("vocabulary")
+    words = words.get("config", {}).get("value") if isinstance(words, dict) else words
+    if not isinstance(words, list) or not words:
+        return ()
+    mask, unknown = config.get("mask_token", ""), config.get("oov_token", "[UNK]")
+    reserved = [mask] if mask is not None and config.get("output_mode") == "int" else []
+    reserved += [unknown] * min(int(config.get("num_oov_indices", 1)), _MAX_RESERVED)
+    own = words[len(reserved) :] if words[: len(reserved)] == reserved else words
+    return (*(f"\0{number}" for number in range(len(reserved))), *map(str, own))
 
 
 def _port(inner: Sequence[Hop], part: str) -> str:

@@ -9,6 +9,7 @@ from tfinspect.core.model import Model, Role, Variable
 from tfinspect.core.names import AVERAGE_SUFFIX
 from tfinspect.core.partitions import join_named_parts
 from tfinspect.core.tensors import Damage, Shape
+from tfinspect.matching.arrangement.finding import find_rearrangements
 from tfinspect.matching.hints import Hints
 from tfinspect.matching.matcher import match, with_cells_for
 from tfinspect.restoring.averages import averages_by_value, labelled_averages
@@ -34,6 +35,8 @@ class Diagnosis:
         self.matching = match(self.model, self.saved.model, hints, known)
         if self.matching.doubts and (informed := with_training_record(self.saved)) is not None:
             self.saved, self.matching = informed, match(self.model, informed.model, hints, known)
+        pieces = {key: len(info.slices) for key, info in saved.store.infos.items() if info.slices}
+        self.rearranged = find_rearrangements(self.matching, pieces)
         self.inputs: tuple[str, ...] = (*saved.store.files, saved.model.origin, *target.files)
         self.variables = self.model.in_dataflow_order()
         self.nan_watch = NanWatch()
@@ -55,7 +58,9 @@ class Diagnosis:
         """The saved variable itself or, where that is asked for, its moving average."""
         variable, source = self.model.variables[name], self.saved.model.variables[theirs]
         if variable.role == Role.WEIGHT and (self.wants_averages or (variable.key or "").endswith(AVERAGE_SUFFIX)):
-            return self.saved_averages.get(theirs, source)
+            source = self.saved_averages.get(theirs, source)
+        if name in self.rearranged:
+            return source._replace(rearrange=self.rearranged[name].convert)
         return source
 
     @cached_property
@@ -75,6 +80,8 @@ class Diagnosis:
             candidates[-1] = loads
         if variable.is_unsaved:
             status = Status.OK if all(owner in self.sources for owner in variable.owners[:1]) else Status.NEW
+        elif variable.name in self.rearranged:
+            status = Status.REARRANGED
         elif source is not None and source != loads:
             status = Status.MOVED
         elif source is not None and counterpart is not None:

@@ -60,6 +60,7 @@ class Explainer:
             *(self._order() if self._names_matter else ()),
             *self._reshaped(),
             *self._ambiguity(),
+            *self._rearranged(),
             *self._layouts(),
             *self._tables(),
             *self._diagnosis.faults,
@@ -82,14 +83,8 @@ class Explainer:
                 "The model's optimizer has no slots yet, so it gets none of the saved ones. Build it first to keep "
                 "them."
             )
-        rewired = list(self._rewired())
-        if names := [name for how, name in rewired if how == "named"]:
+        if names := list(self._rewired()):
             yield f"Matched by the name that you chose, although wired differently now: {some(names)}."
-        if names := [name for how, name in rewired if how == "concatenated"]:
-            yield (
-                f"The inputs of {some(names)} are concatenated in another order now, so the saved rows meet other "
-                "features. Put the old order back to get the old outputs."
-            )
         loaded = {self._matching.pairs.get(each.name) for each in self._weights if not _asks_for_average(each)}
         has_averages = bool(labelled_averages(self._model))
         if not has_averages and not self._diagnosis.wants_averages and loaded & self._diagnosis.saved_averages.keys():
@@ -371,25 +366,27 @@ class Explainer:
                 f"The weights are right, but {some(misplaced)} would get state that belongs elsewhere.",
             )
 
-    def _rewired(self) -> Iterator[tuple[str, str]]:
+    def _rewired(self) -> Iterator[str]:
         mine, theirs = self._model.wiring, self._saved.wiring
         if mine is None or theirs is None:
             return
         for variable, source in self._pairs:
-            if (
-                variable.name in mine.uses
-                and source.name in theirs.uses
-                and mine.first_step(variable.name).weights[0][1] == variable.name
+            is_used = variable.name in mine.uses and source.name in theirs.uses
+            if not is_used or self._matching.evidence[variable.name] != Evidence.NAME:
+                continue
+            is_main = mine.first_step(variable.name).weights[0][1] == variable.name
+            if is_main and set(map(self._matching.counterpart, mine.feeders(variable.name))) != theirs.feeders(
+                source.name
             ):
-                by_name = self._matching.evidence[variable.name] == Evidence.NAME
-                parts = [frozenset(map(self._matching.counterpart, part)) for part in mine.concatenated(variable.name)]
-                were = theirs.concatenated(source.name)
-                if parts != were and set(parts) == set(were):
-                    yield "concatenated", variable.name
-                elif by_name and set(map(self._matching.counterpart, mine.feeders(variable.name))) != theirs.feeders(
-                    source.name
-                ):
-                    yield "named", variable.name
+                yield variable.name
+
+    def _rearranged(self) -> Iterator[Finding]:
+        by_cause = defaultdict(list)
+        for each in self._weights:
+            if each.name in self._diagnosis.rearranged:
+                by_cause[self._diagnosis.rearranged[each.name].why].append(each.name)
+        for why, names in by_cause.items():
+            yield Finding("rearranged", f"The saved values of {some(names)} are in another order, because {why}.")
 
 
 def _asks_for_average(variable: Variable) -> bool:

@@ -43,6 +43,12 @@ class Repair:
         wanted = [each.name for each in self.variables if each.name not in unwanted]
         if doubtful := [name for name in wanted if name in diagnosis.matching.doubts]:
             raise refusal_for(diagnosis, doubtful)
+        for name in wanted:
+            if name in diagnosis.rearranged and diagnosis.rearranged[name].convert is None:
+                raise RefusedError(
+                    f"The saved values of {name} are in another order, because {diagnosis.rearranged[name].why}, and "
+                    "the files do not show exactly which. Put the old order back, or name it with --new."
+                )
         self.sources = {name: diagnosis.sources[name] for name in wanted if name in diagnosis.sources}
         """The saved variable that each variable gets. The others start afresh."""
         if salvage:
@@ -145,7 +151,7 @@ class Repair:
             if (source := self.sources.get(variable.name)) is None:
                 continue
             needs_join = source.key is None or (variable.parts and variable.key is None)
-            if needs_join or source.dtype != variable.dtype or variable.role == Role.TABLE:
+            if needs_join or source.rearrange or source.dtype != variable.dtype or variable.role == Role.TABLE:
                 raise RefusedError(
                     f"{variable.name} needs more than another key, which is all that a var_list can give. Write a "
                     "checkpoint with -o."
@@ -154,7 +160,7 @@ class Repair:
     def stored_as_is(self, variable: Variable) -> str | None:
         """The key whose bytes are the variable's values, if they can be streamed unchanged."""
         source = self.sources.get(variable.name)
-        if source is None or source.derivation or source.dtype != variable.dtype:
+        if source is None or source.derivation or source.rearrange or source.dtype != variable.dtype:
             return None
         return source.key if fits(variable.shape, source.shape) else None
 
@@ -203,6 +209,8 @@ def saved_value(store: TensorStore, source: Variable, variable: Variable, roundi
         value = store[source.key]
     else:
         value = assemble(source, ((part.box, store[part.key or part.name]) for part in source.parts))
+    if source.rearrange:
+        value = source.rearrange(value)
     if not fits(variable.shape, value.shape):
         value = value.reshape(variable.shape or ())
     return value if source.dtype == variable.dtype else _cast(value, source, variable, rounding)

@@ -115,6 +115,9 @@ class _Comparison:
         value = self._diagnosis.target.present_value(variable)
         if value is None:
             return None
+        rearrangement = self._diagnosis.rearranged.get(variable.name)
+        if rearrangement and rearrangement.convert is None:  # then no saved values are right for it
+            return None
         if source and _is_same(value, self._saved_as(source, variable.dtype)):
             return source
         # A tensor of one repeated value, such as a fresh bias, equals others by chance.
@@ -140,7 +143,9 @@ class _Comparison:
         if (source.dtype == "string") != (dtype == "string") or source.role == Role.TABLE:
             return None
         try:
-            return saved_value(self._diagnosis.saved.store, source, source._replace(dtype=dtype), rounding=True)
+            return saved_value(
+                self._diagnosis.saved.store, source, source._replace(dtype=dtype, shape=None), rounding=True
+            )
         except RefusedError:
             return None
 

@@ -88,7 +88,10 @@ class KerasTarget(Target):
         if not isinstance(saved.store, Hdf5Store) or saved.keras is None:
             return with_tables(saved)
         saved = replace(saved, model=with_kernels_converted(saved.model, saved.keras, self.keras))
-        assert isinstance(saved.store, Hdf5Store)
+        assert isinstance(saved.store, Hdf5Store) and saved.keras is not None
+        if stored := _stored_assets(saved):
+            keras_assets.note_vocabularies(saved.keras, stored)
+            keras_assets.note_vocabularies(self.keras, self.assets())
         return without_copies(saved, saved.store, self.keras)
 
     def reads_groups(self, store: Hdf5Store) -> bool:
@@ -174,13 +177,12 @@ class KerasTarget(Target):
             yield from keras_causes(diagnosis, self.keras)
 
     def replacements(self, diagnosis: "Diagnosis") -> list[keras_assets.Replacement]:
-        """The saved vocabularies that differ from the model's."""
+        """The saved vocabularies that differ from the model's, where no reordering of rows makes up for that."""
         saved = diagnosis.saved
-        archive = saved.store.archive if isinstance(saved.store, Hdf5Store) else None
-        if archive is None or not archive.has_assets or saved.keras is None:
+        if saved.keras is None or not (stored := _stored_assets(saved)):
             return []
-        stored = keras_assets.assets_in(archive.other_members())
-        return keras_assets.replacements(self.keras, self.assets(), saved.keras, stored, diagnosis.matching.pairs)
+        pairs = {name: source for name, source in diagnosis.matching.pairs.items() if name not in diagnosis.rearranged}
+        return keras_assets.replacements(self.keras, self.assets(), saved.keras, stored, pairs)
 
     def faults(self, diagnosis: "Diagnosis", as_it_is: bool = False) -> Iterator[Finding]:
         if layers := list(dict.fromkeys(each.layer for each in self.replacements(diagnosis))):
@@ -332,6 +334,11 @@ class KerasFileTarget(KerasTarget):
 
     def assets(self) -> keras_assets.Assets:
         return keras_assets.assets_in(self.archive_members() or {})
+
+
+def _stored_assets(saved: Saved) -> keras_assets.Assets:
+    archive = saved.store.archive if isinstance(saved.store, Hdf5Store) else None
+    return keras_assets.assets_in(archive.other_members()) if archive and archive.has_assets else {}
 
 
 def leave_out_optimizer(repair: "Repair", written: Collection[str]) -> None:

@@ -15,7 +15,7 @@ from tfinspect.layers.layouts import prefixes
 Assets = Mapping[str, Mapping[str, bytes]]
 """For each object's path, its files by name."""
 
-_FOLDER = "assets/"
+_FOLDER, _VOCABULARY = "assets/", "vocabulary.txt"
 
 
 class Replacement(NamedTuple):
@@ -28,7 +28,7 @@ class _Owner(NamedTuple):
     path: str
     layer: str  # the name of the layer that it is, or is inside
     inner: str  # the rest of its path
-    fed: set[str]  # the nearest weights that its results reach
+    fed: set[str]  # the main weights of the nearest layers that its results reach
 
 
 def assets_in(members: Mapping[str, bytes]) -> Assets:
@@ -44,10 +44,23 @@ def as_members(replacement: Replacement) -> dict[str, bytes]:
     return {f"{_FOLDER}{replacement.path}/{name}": data for name, data in replacement.files.items()}
 
 
+def note_vocabularies(model: KerasModel, assets: Assets) -> None:
+    """Tell the wiring's lookups their words. One with weights of its own, for `tf_idf`, is only ever replaced."""
+    steps = model.model.wiring.steps if model.model.wiring else ()
+    words = {
+        _owner(model, path).layer: tuple(files[_VOCABULARY].decode(errors="replace").split("\n"))
+        for path, files in assets.items()
+        if _VOCABULARY in files
+    }
+    for step in steps:
+        if step.layer in words and not step.weights:
+            step.vocabulary, step.has_asset = words[step.layer], True
+
+
 def replacements(
     model: KerasModel, own: Assets, saved: KerasModel, stored: Assets, pairs: Mapping[str, str]
 ) -> list[Replacement]:
-    """The model's assets that differ from those that its saved weights were trained with."""
+    """The model's assets that differ from those that the saved weights in `pairs` were trained with."""
     saved_owners = [_owner(saved, path) for path in stored]
     found = []
     for owner in (_owner(model, path) for path in own):
@@ -71,5 +84,5 @@ def _owner(model: KerasModel, path: str) -> _Owner:
         return _Owner(path, name, "", set(model.model.variables))
     onwards = [[] if step.weights else users for step, users in zip(wiring.steps, wiring.consumers, strict=True)]
     start = [user for index, step in enumerate(wiring.steps) if step.layer == name for user in wiring.consumers[index]]
-    fed = {weight for index in reachable(start, onwards) for _, weight in wiring.steps[index].weights}
+    fed = {wiring.steps[index].weights[0][1] for index in reachable(start, onwards) if wiring.steps[index].weights}
     return _Owner(path, name, path.removeprefix(outer), fed)
