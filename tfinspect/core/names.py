@@ -92,7 +92,10 @@ def _words(joined: str) -> frozenset[str]:
 
 
 class Names:
-    """A set of names, taken together: `w` is a chosen name alone, and a generated one beside `w_1`."""
+    """A set of names, taken together: `w` is a chosen name alone, and a generated one beside `w_1`.
+
+    A default name such as `BatchNorm` records no order either where it is the only one in a scope.
+    """
 
     def __init__(self, names: Iterable[str], defaults: Collection[str] = ()) -> None:
         self._generated: set[str] = set()
@@ -107,9 +110,12 @@ class Names:
             for path in fresh:
                 scope, slash, leaf = path.rpartition("/")
                 scopes.add(scope)
-                if leaf in telling and bases[leaf] in usual:
+                if leaf not in telling:
+                    continue
+                is_first_in_scope = scope and leaf == bases[leaf] and not leaf.isdecimal()
+                if bases[leaf] in usual and not is_first_in_scope:
                     self._generated.add(path)
-                elif leaf in telling:
+                if leaf != bases[leaf]:
                     numbered.append((path, scope + slash + bases[leaf]))
             fresh = scopes
         self._generated.update(path for pair in numbered if pair[1] in paths for path in pair)

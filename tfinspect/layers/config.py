@@ -213,6 +213,10 @@ class _Builder:
         weights = [
             (_port(unit.hops[depth:], weight.part), weight.name) for unit, depth in found for weight in unit.weights
         ]
+        if (cells := _cells(layer)) and len(cells) == len(found):
+            for cell, (unit, _) in zip(cells, found, strict=True):
+                inputs = [self._add_layer(cell, [(weight.part, weight.name) for weight in unit.weights], inputs)]
+            return inputs
         inner = (
             parse_layer(layer.config["layer"]) if layer.class_name in ("TimeDistributed", "Bidirectional") else layer
         )
@@ -266,6 +270,18 @@ def _in_order(needs: dict[tuple[str, int], list[tuple[str, int]]]) -> Iterator[t
             heapq.heappush(ready, (listed[made], made))
         yield (made := heapq.heappop(ready)[1])
         sorter.done(made)
+
+
+def _cells(layer: Layer) -> list[Layer]:
+    """The stock cells in an `RNN`, as the layers that they amount to. Nothing if it has another kind."""
+    if layer.class_name != "RNN":
+        return []
+    cell = parse_layer(layer.config["cell"])
+    cells = list(map(parse_layer, cell.config["cells"])) if cell.class_name == "StackedRNNCells" else [cell]
+    kinds = [each.class_name.removesuffix("Cell") for each in cells]
+    if not _RECURRENT.issuperset(kinds):
+        return []
+    return [each._replace(class_name=kind, name=layer.name) for each, kind in zip(cells, kinds, strict=True)]
 
 
 def _input_width(layer: Layer) -> int | None:

@@ -15,7 +15,7 @@ from tfinspect.layers.h5_groups import grouped_units
 from tfinspect.layers.keras_model import Group, KerasModel, configured_layers
 from tfinspect.layers.layouts import Tree, as_groups
 from tfinspect.layers.optimizers import algorithm_named
-from tfinspect.layers.units import CELL, Hop, Optimizer, Parts, Unit, Weight
+from tfinspect.layers.units import CELL, Hop, Optimizer, Parts, Unit, Weight, inner_hop
 
 OWN_WEIGHTS = "top_level_model_weights"
 _KERAS_1_PARTS = {
@@ -108,10 +108,10 @@ def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Ite
         weights = from_cudnn(from_keras_1(by_scope[scopes_]))
         if top and split_counter(top[0].name)[0] == "embedding" and not scopes_:
             weights[0].part = "embeddings"
-        inner = [Hop(name=scope, place=index) for scope in scopes_]
+        inner = [inner_hop(scope, index) for scope in scopes_]
         if cells[scopes_[:-1]] > 1 and len(scopes_) == 1:
             inner.insert(0, Hop("cells"))
-        yield Unit((*top, *(hop._replace(attribute=hop.name) if _is_fixed(hop) else hop for hop in inner)), weights)
+        yield Unit((*top, *inner), weights)
 
 
 def _old_layout(store: Hdf5Store, name: str) -> str:
@@ -120,11 +120,6 @@ def _old_layout(store: Hdf5Store, name: str) -> str:
     is_keras_1 = str(attrs.get("keras_version", "1")).startswith(("0", "1")) and "_W" in name
     is_theano = attrs.get("backend") == "theano" or (is_keras_1 and ":" not in name)
     return " and ".join(word for word, applies in ((KERAS_1, is_keras_1), (THEANO, is_theano)) if applies)
-
-
-def _is_fixed(hop: Hop) -> bool:
-    """Whether this is a name that Keras gives an inner layer of its own."""
-    return hop.name in ("query", "key", "value", "attention_output", "forward", "backward")
 
 
 def _in_creation_order(scopes: list[tuple[str, ...]]) -> list[tuple[str, ...]]:

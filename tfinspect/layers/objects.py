@@ -10,7 +10,7 @@ from tfinspect.core.names import natural_order
 from tfinspect.formats.object_graph import ObjectGraph
 from tfinspect.layers.describe import add_variable, describe, with_optimizers
 from tfinspect.layers.optimizers import algorithm_named
-from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight
+from tfinspect.layers.units import Hop, Optimizer, Parts, Unit, Weight, inner_hop
 
 _POSITION = re.compile(r"(?:layer_with_weights-|layer-)?(\d{1,9})")
 _KERAS_PLUMBING = frozenset({"_functional", "_operations", "_layers", "_operations_by_depth"})
@@ -115,8 +115,11 @@ class Objects:
         }
 
     def _units(self) -> list[Unit]:
+        homes = self._find_homes()
+        if homes and all(self._is_exported(number, home) for number, home in homes.items()):
+            return self._exported_units(sorted(homes, key=lambda number: _listing_order(homes[number])))
         grouped: dict[tuple[tuple[str, int], ...], list[int]] = {}
-        for number, home in self._find_homes().items():
+        for number, home in homes.items():
             *outer, (edge, _) = home
             alone = _POSITION.fullmatch(edge)  # a variable in a list is a unit by itself
             self.weights[number].part = "" if alone else edge.lstrip("_")
@@ -133,6 +136,23 @@ class Objects:
             inner = [hops.pop()] if hops and hops[-1].attribute and spelled[route[:-1], full_name] > 1 else []
             units.append(Unit((*_named(hops, full_name, weights[0].part), *inner), weights, settings))
         return units
+
+    def _is_exported(self, number: int, home: Sequence[tuple[str, int]]) -> bool:
+        """Keras 3's `export` keeps the variables in one list, where only their names show their layers."""
+        return len(home) == 2 and home[0][0].endswith("variables") and "/" in self.graph.nodes[number].full_name
+
+    def _exported_units(self, numbers: Sequence[int]) -> list[Unit]:
+        names = [self.graph.nodes[number].full_name.split("/") for number in numbers]
+        outer = int(len({name[0] for name in names}) == 1 and all(len(name) > 2 for name in names))  # the model's own
+        layers: dict[tuple[str, ...], list[Weight]] = {}
+        for number, (*scopes, part) in zip(numbers, names, strict=True):
+            self.weights[number].part = part
+            layers.setdefault(tuple(scopes[outer:]), []).append(self.weights[number])
+        tops = {top: place for place, top in enumerate(dict.fromkeys(scopes[0] for scopes in layers))}
+        return [
+            Unit((Hop(name=top, place=tops[top]), *(inner_hop(name, place) for name in inner)), weights)
+            for place, ((top, *inner), weights) in enumerate(layers.items())
+        ]
 
     def _listed_state(self, number: int) -> Optimizer:
         nodes = self.graph.nodes

@@ -47,6 +47,12 @@ class Hop(NamedTuple):
         return bool(self.name) and base != self.kind and not is_default(base)
 
 
+def inner_hop(name: str, place: int) -> Hop:
+    """To a layer that is known only by its name. Those that Keras gives its own inner layers stand for attributes."""
+    is_fixed = name in (*_ATTENTION_PARTS.values(), "forward", "backward")
+    return Hop(name if is_fixed else "", name, place=place)
+
+
 @dataclass(eq=False)
 class Unit:
     """An object with weights of its own."""

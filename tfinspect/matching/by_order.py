@@ -4,8 +4,8 @@ That settles a group only if both sides show their order of creation. Names in a
 stores the layers inside a layer, do not.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from tfinspect.core.model import Model
 from tfinspect.core.names import natural_order
@@ -18,17 +18,15 @@ def settle_by_order(matching: Matching) -> None:
 
 
 def pairs_by_order(matching: Matching) -> dict[str, str]:
-    groups = defaultdict(list)
-    lists = {id(doubts): doubts for doubts in matching.doubts.values()}  # thousands may share one
-    as_sets = {number: frozenset(doubts) for number, doubts in lists.items()}
-    for name, doubts in matching.doubts.items():
-        if matching.model.variables[name].role.stands_alone and name not in matching.clashes:
-            groups[as_sets[id(doubts)]].append(name)
+    """For each group that has as many variables as candidates."""
+    doubts = {
+        name: candidates
+        for name, candidates in matching.doubts.items()
+        if matching.model.variables[name].role.stands_alone and name not in matching.clashes
+    }
     pairs: dict[str, str] = {}
-    claims = Counter(candidate for candidates in groups for candidate in candidates)
-    for candidates, names in groups.items():
-        is_contested = any(claims[each] > 1 or each in matching.taken for each in candidates)
-        if len(candidates) != len(names) or is_contested:
+    for names, candidates in _connected(doubts):
+        if len(candidates) != len(names) or not matching.taken.isdisjoint(candidates):
             continue
         for order in (_by_counter, _by_position):
             mine, theirs = order(matching, matching.model, names), order(matching, matching.saved, list(candidates))
@@ -36,6 +34,23 @@ def pairs_by_order(matching: Matching) -> dict[str, str]:
                 pairs.update(zip(mine, theirs, strict=True))
                 break
     return pairs
+
+
+def _connected(doubts: Mapping[str, tuple[str, ...]]) -> list[tuple[list[str], set[str]]]:
+    """Group the variables that share a candidate, directly or through others. Thousands may share one list."""
+    by_list: dict[int, list[str]] = defaultdict(list)
+    for name, candidates in doubts.items():
+        by_list[id(candidates)].append(name)
+    group_of: dict[str, tuple[list[str], set[str]]] = {}
+    for names in by_list.values():
+        own = doubts[names[0]]
+        met = {id(group_of[each]): group_of[each] for each in own if each in group_of}
+        group = max(met.values(), key=lambda each: len(each[1]), default=([], set()))
+        for other in (*(each for each in met.values() if each is not group), (names, set(own))):
+            group[0].extend(other[0])
+            group[1].update(other[1])
+            group_of.update(dict.fromkeys(other[1], group))
+    return list({id(group): group for group in group_of.values()}.values())
 
 
 def _by_counter(matching: Matching, side: Model, names: Sequence[str]) -> list[str]:

@@ -245,7 +245,7 @@ class _WiringMatcher:
         def scope_and_shape(variable: Variable) -> Hashable:
             return (own_words[id(variable)], variable.shape) if says_something(own_words[id(variable)]) else None
 
-        for mine, theirs in unique_pairs(sides[0], sides[1], scope_and_shape):
+        for mine, theirs in (*unique_pairs(sides[0], sides[1], scope_and_shape), *_unchanged_scopes(matching, *sides)):
             if theirs.name in candidates.get(mine.name, ()) and self._is_candidate(mine.name, theirs.name):
                 matching.pair(mine.name, theirs.name, Evidence.NAME)
 
@@ -286,6 +286,19 @@ class _WiringMatcher:
 
     def _unlikeness(self, mine: str, theirs: str) -> bool:
         return self._mine.wiring.first_step(mine).activation != self._theirs.wiring.first_step(theirs).activation
+
+
+def _unchanged_scopes(
+    matching: Matching, mine: Sequence[Variable], theirs: Sequence[Variable]
+) -> Iterator[tuple[Variable, Variable]]:
+    """The weights of each chosen outer scope that holds the same names and shapes on both sides, as a head may."""
+    scopes: dict[str, tuple[dict[Hashable, Variable], dict[Hashable, Variable]]] = defaultdict(lambda: ({}, {}))
+    for side, weights in enumerate((mine, theirs)):
+        for weight in weights:
+            scopes[known_as(weight).partition("/")[0]][side][known_as(weight), weight.shape] = weight
+    for scope, (own, saved) in scopes.items() if len(scopes) > 1 else ():
+        if own.keys() == saved.keys() and says_something([scope]) and not matching.names.is_generated(scope):
+            yield from ((own[key], saved[key]) for key in own)
 
 
 def _used(side: Side, variables: Iterable[Variable], times: int = 1) -> list[str]:

@@ -68,7 +68,8 @@ def _outcome(diagnosis: Diagnosis) -> str:
     if not wrong:
         return f"{loader} raises nothing and fills every weight, yet the model does not compute what the saved one did."
     infos = diagnosis.saved.store.infos
-    misshapen = sum(row.loads in infos and not fits(row.shape, infos[row.loads].shape) for row in wrong if row.loads)
+    whole = [row for row in wrong if row.name in diagnosis.model.variables]  # a part is smaller than its key
+    misshapen = sum(not fits(row.shape, infos[row.loads].shape) for row in whole if row.loads in infos and row.loads)
     unloaded = sum(row.loads is None for row in wrong)
     total = f"{len(weights):,} weights" if wrong[0].role == Role.WEIGHT else f"{len(diagnosis.rows):,} variables"
     if unloaded == len(wrong):

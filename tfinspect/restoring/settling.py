@@ -13,6 +13,14 @@ def refusal_for(diagnosis: Diagnosis, doubtful: Sequence[str]) -> RefusedError:
     clashes = diagnosis.matching.clashes
     if clashing := [name for name in doubtful if name in clashes]:
         stored = diagnosis.saved.model.variables[clashes[clashing[0]]].key
+        layouts = (
+            diagnosis.model.variables[clashing[0]].layout,
+            diagnosis.saved.model.variables[clashes[clashing[0]]].layout,
+        )
+        if layouts == ("recurrent reset-after", "recurrent"):
+            return RefusedError(
+                f"{stored} is laid out differently from {some(clashing)}. Build that GRU with reset_after=False."
+            )
         lacks_graph = diagnosis.saved.model.wiring is None and not diagnosis.saved.store.is_keras
         first = "Name the graph that wrote it with --saved-graph, convert" if lacks_graph else "Convert"
         return RefusedError(

@@ -49,7 +49,10 @@ def _lookups_by_weight(model: Model) -> dict[str, tuple[list[Step], bool]]:
     onwards = [[] if step.weights else users for step, users in zip(wiring.steps, wiring.consumers, strict=True)]
     found: dict[str, tuple[list[Step], bool]] = {}
     for index in lookups:
-        reached = [wiring.steps[each] for each in reachable(wiring.consumers[index], onwards, _HOPS)]
+        near = reachable(wiring.consumers[index], onwards, _HOPS)
+        gathers = [each for each in near if wiring.steps[each].op == "Gather" and wiring.steps[each].weights]
+        behind = wiring.downstream(user for each in gathers for user in wiring.consumers[each])
+        reached = [wiring.steps[each] for each in near - behind]  # a sparse lookup's mask passes the embedding by
         is_direct = not any(word in step.op for step in reached for word in ("Cross", "Hash", "Mod"))
         for name in {step.weights[0][1] for step in reached if step.weights}:
             found.setdefault(name, ([], is_direct))[0].append(wiring.steps[index])

@@ -86,13 +86,21 @@ class KerasTarget(Target):
 
     def understand(self, saved: Saved) -> Saved:
         if not isinstance(saved.store, Hdf5Store) or saved.keras is None:
-            return with_tables(saved)
+            return with_tables(self._without_unlike_wiring(saved))
         saved = replace(saved, model=with_kernels_converted(saved.model, saved.keras, self.keras))
         assert isinstance(saved.store, Hdf5Store) and saved.keras is not None
         if stored := _stored_assets(saved):
             keras_assets.note_vocabularies(saved.keras, stored)
             keras_assets.note_vocabularies(self.keras, self.assets())
         return without_copies(saved, saved.store, self.keras)
+
+    def _without_unlike_wiring(self, saved: Saved) -> Saved:
+        """A traced graph spells out a layer that holds several matrices, so it cannot be aligned with a config."""
+        mine, theirs = self.model.wiring, saved.model.wiring
+        if saved.objects is None or saved.named_graph or mine is None or theirs is None:
+            return saved
+        matrices = (sum(port.endswith("kernel") for port, _ in step.weights) for step in mine.steps)
+        return replace(saved, model=replace(saved.model, wiring=None)) if max(matrices, default=0) > 1 else saved
 
     def reads_groups(self, store: Hdf5Store) -> bool:
         """Keras picks its loader by the file's name."""
@@ -156,7 +164,11 @@ class KerasTarget(Target):
     def known(self, saved: Saved, prediction: Prediction) -> Known:
         if not isinstance(saved.store, Hdf5Store) or saved.keras is None:
             is_loadable = saved.objects is not None and self.keras.generation == 2
-            return self.as_objects().known(saved, prediction) if is_loadable else Known()
+            return (
+                self.as_objects().known(saved, prediction)
+                if is_loadable
+                else Known(keras_likeness.same_list(self.keras, saved.model, self.own_name))
+            )
         defaults = self.model.default_names | saved.model.default_names
         is_grouped = weights_root(saved.store) is None
         if is_grouped:

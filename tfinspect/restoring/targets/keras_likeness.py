@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 
-from tfinspect.core.names import is_default, same_but_for_counters, split_counter
+from tfinspect.core.model import Model
+from tfinspect.core.names import is_default, same_but_for_counters, scope_and_leaf, split_counter
 from tfinspect.layers.keras_model import Group, KerasModel
 from tfinspect.layers.layouts import is_layer, prefixes
 from tfinspect.layers.units import Weight
+from tfinspect.matching.unchanged import has_swapped_activations
 
 
 def scopes_side_by_side(mine: str, theirs: str, model_name: str = "") -> list[tuple[str, str]]:
@@ -33,13 +35,41 @@ def names_in_order(mine: KerasModel, theirs: KerasModel, model_name: str) -> lis
         pairs.append((own.name, other.name))
         for weight, stored in zip(own.weights, other.weights, strict=False):
             labels = (weight.label, stored.label) if weight.label and stored.label else (weight.name, stored.name)
-            pairs += scopes_side_by_side(*labels, model_name)
+            if "/" not in other.name:  # which would be taken for several scopes
+                pairs += scopes_side_by_side(*labels, model_name)
     for own_weights, stored_weights in zip(_lists(mine), _lists(theirs), strict=False):
         parts = [(own.part, other.part) for own, other in zip(own_weights, stored_weights, strict=False)]
         renamed = [(own, other) for own, other in parts if own != other]
         if not {own for own, _ in renamed}.isdisjoint(other for _, other in renamed):
             return None
-    return pairs
+    return pairs if mine.generation == theirs.generation else _without_respellings(pairs)
+
+
+def _without_respellings(pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Keras 3 renamed layers: `conv1/bn` is `conv1_bn`. Only a name that both sides have can show a move."""
+    own_stems, stored_stems = (
+        ({split_counter(name)[0] for name in side} for side in zip(*pairs, strict=True)) if pairs else ((), ())
+    )
+    return [
+        (own, other)
+        for own, other in pairs
+        if split_counter(own)[0] in stored_stems or split_counter(other)[0] in own_stems
+    ]
+
+
+def same_list(mine: KerasModel, saved: Model, model_name: str) -> dict[str, str]:
+    """Pair the weights in order, if an export lists just the model's: the same names, shapes and activations."""
+    own, stored = ([each for each in side.variables.values() if each.role.stands_alone] for side in (mine.model, saved))
+    if len(own) != len(stored) or not all("variables/" in (each.key or "") for each in stored):
+        return {}
+    names = []
+    for variable, source in zip(own, stored, strict=True):
+        if (variable.shape, scope_and_leaf(variable.name)[1]) != (source.shape, scope_and_leaf(source.name)[1]):
+            return {}
+        names += scopes_side_by_side(variable.name, source.name, model_name)
+    pairs = {variable.name: source.name for variable, source in zip(own, stored, strict=True)}
+    is_same = same_but_for_counters(names, mine.model.default_names)
+    return pairs if is_same and not has_swapped_activations(mine.model, saved, pairs) else {}
 
 
 def _lists(model: KerasModel) -> list[list[Weight]]:
