@@ -98,3 +98,36 @@ def test_by_order_settles_weights_that_were_saved_through_a_wrapper():
     tf_keras.Model(x, saved(x)).save_weights("w.h5")
     tfinspect.restore("w.h5", model := build(), by_order=True)
     assert agree(model, saved, np.ones((1, 4), "float32"))
+
+
+def test_a_model_that_is_used_both_nested_and_by_itself():
+    def build():
+        shared = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(4)])
+        inner, outer = keras.Input((4,)), keras.Input((4,))
+        nested = keras.Model(inner, keras.layers.Dense(4)(shared(inner)))
+        return keras.Model(outer, keras.layers.Dense(4)(nested(outer) + shared(outer)))
+
+    (saved := build()).save("old.h5")
+    assert tfinspect.restore("old.h5", model := build()).verdict == "right"
+    assert agree(model, saved, np.ones((1, 4), "float32"))
+
+
+def test_a_bare_layer_is_read_as_a_tree_of_objects():
+    saved, layer, x = keras.layers.Dense(3), keras.layers.Dense(3), np.ones((1, 4), "float32")
+    saved.build(x.shape)
+    layer.build(x.shape)
+    assert tfinspect.restore(tf.train.Checkpoint(saved).write("./old"), layer).verdict == "right"
+    assert np.array_equal(layer(x), saved(x))
+
+
+def test_a_vocabulary_that_its_layer_cannot_load_is_refused():
+    def build(texts):
+        vectorize = keras.layers.TextVectorization(max_tokens=8, output_mode="tf_idf", pad_to_max_tokens=True)
+        vectorize.adapt(texts)
+        return keras.Sequential([keras.Input((1,), dtype="string"), vectorize, keras.layers.Dense(4)])
+
+    build(["a b", "c a", "d e"]).save("old.keras")
+    kernel = (model := build(["x y", "y z"])).layers[1].kernel.numpy()
+    with pytest.raises(tfinspect.RefusedError, match="refuses its saved values"):
+        tfinspect.restore("old.keras", model)
+    assert np.array_equal(model.layers[1].kernel, kernel)

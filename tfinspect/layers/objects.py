@@ -30,6 +30,7 @@ _BOOKKEEPING = frozenset(
 _ALGORITHMS = {"m+v": "Adam", "momentum": "SGD", "rms": "RMSprop", "accumulator": "Adagrad"}  # by their slots
 _STEP_COUNTS = ("_iterations", "iterations")  # the latter in early Keras 3
 _OPTIMIZER_MARKS = frozenset({*_STEP_COUNTS, "iter"})
+_OPTIMIZER_PARTS = frozenset({"_variables", "_trainable_variables", "decay"})  # one with a schedule stores no rate
 
 
 class Observer(NamedTuple):
@@ -78,7 +79,7 @@ class Objects:
                 bool(number)
                 and not _OPTIMIZER_MARKS.isdisjoint(node.children)
                 and len(node.children) > 1
-                and any("learning_rate" in edge for edge in node.children)
+                and any("learning_rate" in edge or edge in _OPTIMIZER_PARTS for edge in node.children)
             )
         )
 
@@ -108,6 +109,10 @@ class Objects:
                     else:
                         routes[child] = [*routes[parent], (edge, child)]
                         queue.append(child)
+        for optimizer in self.optimizers:  # TensorFlow does not track Keras 3's layers in a dict, but finds them here
+            if (trained := nodes[optimizer].children.get("_trainable_variables")) is not None:
+                for edge, child in nodes[trained].children.items():
+                    routes.setdefault(child, [("trained", trained), (edge, child)])
         return {
             number: route
             for number, route in routes.items()

@@ -89,7 +89,11 @@ def _by_place(matching: Matching, mine: StateList, theirs: StateList) -> dict[st
     """Pair the lists one to one, without the slots of weights that were not saved or not trained."""
     saved = [each for each in mine.state if not each.owner or matching.counterpart(each.owner)]
     trained = [each for each in saved if not _was_frozen(matching, each.owner)]
-    for state in (trained, saved, mine.state):
+    # Where one layer was frozen and now another is, the lists have one form and serve different weights.
+    trains_others = len(mine.owners) == len(theirs.owners) and any(
+        _was_frozen(matching, name) and matching.counterpart(name) not in theirs.owners for name in mine.owners
+    )
+    for state in (trained,) if trains_others else (trained, saved, mine.state):
         if len(state) == len(theirs.state):
             pairs = list(zip(state, theirs.state, strict=True))
             if all(_agree(matching, own, other) for own, other in pairs):

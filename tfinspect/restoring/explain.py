@@ -36,6 +36,8 @@ class Explainer:
         self._particular = list(diagnosis.target.explain(diagnosis))
         explained = {finding.kind for finding in self._particular} - {"left_out"}
         self._names_matter = diagnosis.target.names_matter and not explained and diagnosis.verdict != Verdict.RIGHT
+        if diagnosis.saved.objects is not None and self._weights[:1] and self._weights[0].aliases:  # loaded by path
+            self._names_matter &= any(row.misloaded and row.role == Role.WEIGHT for row in diagnosis.rows)
 
     def causes(self) -> tuple[Finding, ...]:
         if not self._weights and self._diagnosis.is_unbuilt:
@@ -71,12 +73,14 @@ class Explainer:
 
     def notes(self) -> Iterator[str]:
         yield from self._diagnosis.saved.notes
+        yield from self._diagnosis.target.notes(self._diagnosis)
         left = [each for each in self._saved.variables.values() if each.role == Role.SLOT and each.aliases]
         state = [each.role for each in self._model.variables.values() if each.role.is_optimizer_state]
         if (
             left
             and state
             and Role.SLOT not in state
+            and not any(fault.kind == "optimizer" for fault in self._diagnosis.faults)
             and not self._diagnosis.target.keeps_waiting_state(self._diagnosis)
         ):
             yield (

@@ -65,6 +65,8 @@ def _outcome(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == Verdict.UNSURE:
         return f"{loader} raises nothing, and the files cannot show whether the result is right."
     wrong = [row for row in weights if row.misloaded] or [row for row in diagnosis.rows if row.misloaded]
+    if not wrong and all(fault.kind == "optimizer" for fault in diagnosis.faults):
+        return f"{loader} gives every weight its own values, yet training would go on with the wrong optimizer state."
     if not wrong:
         return f"{loader} raises nothing and fills every weight, yet the model does not compute what the saved one did."
     infos = diagnosis.saved.store.infos

@@ -23,6 +23,22 @@ def state_of(optimizer: Any) -> list[Any]:
     return list(variables if isinstance(variables, list) else variables())
 
 
+def compiled_optimizers(layers: Iterable[Any]) -> dict[int, list[Any]]:
+    """The weights that `fit` will give each optimizer, by its id. A custom training step may give it any."""
+    trained = {}
+    for model in layers:
+        step = getattr(type(model), "train_step", None)
+        if step and step.__module__.startswith(("keras.", "tf_keras.")) and getattr(model, "optimizer", None):
+            for _, optimizer in optimizers_in(model.optimizer, ""):
+                trained[id(optimizer)] = list(model.trainable_weights)
+    return trained
+
+
+def frozen_ids(layers: Iterable[Any]) -> set[int]:
+    """Keras 2 freezes a layer and leaves its variables marked as trainable."""
+    return {id(weight) for layer in layers if not layer.trainable for weight in layer.non_trainable_weights}
+
+
 def observe(live: Any, optimizer: Optimizer, weights: Iterable[Weight]) -> None:
     """Fill in its names, the weights that it trains, and the owners of its slots.
 

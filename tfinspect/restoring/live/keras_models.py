@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -56,6 +57,9 @@ class LiveKeras(KerasTarget):
         if isinstance(store, Hdf5Store) and weights_root(store) is None:
             self._groups_file = store
         self._faces_objects = saved.objects is not None and self._library.__version__.startswith("2")
+        is_bare_layer = not hasattr(self._root, "load_weights") and hasattr(self._root, "_trackable_children")
+        if saved.objects is not None and not self._faces_objects and is_bare_layer:
+            return LiveObjects(self._root, self._origin).facing(saved, options)
         return super().facing(saved, options)
 
     @cached_property
@@ -125,6 +129,10 @@ class LiveKeras(KerasTarget):
 
     def understand(self, saved: Saved) -> Saved:
         saved = super().understand(saved)
+        if self._faces_objects:  # a checkpoint does not show which of its objects are metrics
+            loads = self._objects.predict(saved).loads
+            totals = {key for name, key in loads.items() if self.model.variables[name].role == Role.METADATA}
+            return replace(saved, model=set_aside(saved.model, totals))
         if self._groups_file is None:
             return saved
         metrics = (visit for visit in self._visits if isinstance(visit.holder.thing, self._library.metrics.Metric))
@@ -176,6 +184,9 @@ class LiveKeras(KerasTarget):
     def keeps_waiting_state(self, diagnosis: Diagnosis) -> bool:
         return self._faces_objects and self._objects.keeps_waiting_state(diagnosis)
 
+    def notes(self, diagnosis: Diagnosis) -> Iterator[str]:
+        return self._objects.notes(diagnosis) if self._faces_objects else iter(())
+
     def assets(self) -> Assets:
         return {visit.path: files for visit in self._visits if (files := assets_of(visit.holder.thing))}
 
@@ -195,17 +206,11 @@ class LiveKeras(KerasTarget):
         holders = {visit.path: visit.holder for visit in self._visits}
         with undone([*loads, *(holders[each.path] for each in replacements)]) as undo:
             for holder, values in loads.items():
-                try:
+                with _refusing_for(holder):
                     holder.load(values)
-                except Error:
-                    raise
-                except Exception as error:  # a layer's own code may raise anything
-                    raise RefusedError(
-                        f"{holder.thing.name} refuses its saved values ({type(error).__name__}: {error!s:.200}), so "
-                        "nothing was loaded. Save the model in another format, or declare that layer with --new."
-                    ) from error
             for replacement in replacements:
-                load_assets(holders[replacement.path].thing, replacement.files)
+                with _refusing_for(holder := holders[replacement.path]):
+                    load_assets(holder.thing, replacement.files)
             undo.pop_all()
 
     def _entry_values(self, visit: Visit, repair: Repair) -> dict[str, Array]:
@@ -298,6 +303,19 @@ class _KerasObjects(LiveObjects):
             self._root.load_weights(prefix).expect_partial()
         else:
             super().read(prefix)
+
+
+@contextmanager
+def _refusing_for(holder: Holder) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:  # a layer's own code may raise anything
+        raise RefusedError(
+            f"{holder.thing.name} refuses its saved values ({type(error).__name__}: {error!s:.200}), so nothing was "
+            "loaded. Save the model in another format, or declare that layer with --new."
+        ) from error
 
 
 def _is_eager(library: Any) -> bool:

@@ -16,9 +16,10 @@ from tfinspect.layers.objects import Objects
 from tfinspect.layers.units import snake_case
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.live.variables import assign_all, refusal_of_trial, stale_findings, stale_layers
+from tfinspect.restoring.live.waiting_slots import unchecked_lists, waiting_lists
 from tfinspect.restoring.repair import Repair
 from tfinspect.restoring.report import Finding
-from tfinspect.restoring.targets.object_writing import waiting_state
+from tfinspect.restoring.targets.object_writing import COUNTER_KEY, waiting_state
 from tfinspect.restoring.targets.objects import ObjectTarget
 
 
@@ -51,7 +52,28 @@ class LiveObjects(ObjectTarget):
         return saved_state(self.graph.nodes[number].live)
 
     def faults(self, diagnosis: Diagnosis, as_it_is: bool = False) -> Iterator[Finding]:
-        return stale_findings(self._layers if as_it_is else self._not_renewed, self._live, diagnosis, as_it_is)
+        yield from stale_findings(self._layers if as_it_is else self._not_renewed, self._live, diagnosis, as_it_is)
+        for waiting in () if as_it_is else waiting_lists(self, diagnosis):
+            if waiting.misplaced:
+                yield Finding(
+                    "optimizer",
+                    f"{waiting.path} trains other weights now, or in another order. Once built, it takes the saved "
+                    f"slots by position, so {some(waiting.misplaced)} would get those of others. A repair starts it "
+                    "afresh. To keep its state, build it before the repair.",
+                )
+
+    def keeps_waiting_state(self, diagnosis: Diagnosis) -> bool:
+        lists = list(waiting_lists(self, diagnosis))
+        if lists and all(each.future is not None for each in lists):
+            return not any(each.misplaced for each in lists)
+        return not any(each.misplaced for each in lists) and super().keeps_waiting_state(diagnosis)
+
+    def notes(self, diagnosis: Diagnosis) -> Iterator[str]:
+        for waiting in unchecked_lists(self, diagnosis) if self.keeps_waiting_state(diagnosis) else ():
+            yield (
+                f"{waiting.path} is not built, and will take the saved slots by position. They fit only if it is given "
+                f"just {some([name for name in waiting.served if name])}. Build it first to have that checked."
+            )
 
     @property
     def _not_renewed(self) -> list[Any]:
@@ -88,6 +110,8 @@ class LiveObjects(ObjectTarget):
         return self.model.default_names | classes
 
     def assign(self, repair: Repair) -> None:
+        # A tf.train.Checkpoint makes its counter when first asked. Later saves are numbered by it.
+        counter = getattr(self._root, "save_counter", None) if COUNTER_KEY in repair.store else None
         is_whole = self.copies_whole(repair)
         is_waiting = bool(waiting_state(list(self.graph.nodes), self, repair))
         if is_whole and not storage.is_url(repair.store.path):
@@ -99,6 +123,8 @@ class LiveObjects(ObjectTarget):
             read_through_copy(lambda folder: self._write_copy(repair, folder), self.read, later_readers)
         else:
             assign_all(self._live, repair)
+            if counter is not None:
+                counter.assign(repair.read(COUNTER_KEY))
         finalize(self._layers)
 
     def read(self, prefix: str) -> None:

@@ -94,6 +94,10 @@ class Target(ABC):
         """What makes the model wrong although its variables are right: after the stock load, or as it is now."""
         return iter(())
 
+    def notes(self, diagnosis: "Diagnosis") -> Iterator[str]:
+        """What could not be checked for this kind of model."""
+        return iter(())
+
     def keeps_waiting_state(self, diagnosis: "Diagnosis") -> bool:
         """Whether a repair keeps saved optimizer state that the model's optimizer has no variables for yet."""
         return False

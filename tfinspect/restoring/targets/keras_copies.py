@@ -41,7 +41,14 @@ def without_copies(saved: Saved, store: Hdf5Store, keras: KerasModel) -> Saved:
         if (originals := tuple(key for key in keys if key not in suspects))
         for key in suspects.intersection(keys)
     }
-    return replace(saved, model=set_aside(saved.model, copies), copies=copies) if copies else saved
+    if not copies:
+        return saved
+    model = set_aside(saved.model, copies)
+    if model.wiring and saved.model.wiring:
+        steps = zip(saved.model.wiring.steps, model.wiring.steps, strict=True)
+        if any(before.weights and not after.weights for before, after in steps):  # it showed only a shared layer's copy
+            model = replace(model, wiring=None)
+    return replace(saved, model=model, copies=copies)
 
 
 def _kind(path: str) -> str:

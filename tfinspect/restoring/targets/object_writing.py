@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tfinspect.restoring.targets.objects import ObjectTarget
 
 _COUNTER = "save_counter"
-_COUNTER_KEY = f"{_COUNTER}/.ATTRIBUTES/{object_graph.VALUE}"
+COUNTER_KEY = f"{_COUNTER}/.ATTRIBUTES/{object_graph.VALUE}"
 
 
 def copy_whole(writer: BundleWriter, repair: Repair) -> None:
@@ -108,8 +108,8 @@ def _unbuilt_optimizers(target: "ObjectTarget", saved: ObjectGraph, repair: Repa
 
 def _save_counter(nodes: list[Node], repair: Repair) -> dict[int, str]:
     """`restore` makes a save counter where the model has none yet, and later saves are numbered by it."""
-    if _COUNTER_KEY not in repair.store or _COUNTER in nodes[0].children:
+    if COUNTER_KEY not in repair.store or _COUNTER in nodes[0].children:
         return {}
     nodes[0] = replace(nodes[0], children={**nodes[0].children, _COUNTER: len(nodes)})
     nodes.append(Node(dtype="int64", shape=(), full_name=_COUNTER))
-    return {len(nodes) - 1: _COUNTER_KEY}
+    return {len(nodes) - 1: COUNTER_KEY}
