@@ -5,6 +5,7 @@ This module runs on any backend. `python -m benchmarks.promises` tries every for
 
 import importlib
 import importlib.util
+import random
 import zlib
 
 import pytest
@@ -29,6 +30,7 @@ def drawn(options, *seed):
 
 @pytest.mark.parametrize(("library", "name"), LAYERS, ids=label)
 def test_layer(library, name, tmp_path):
+    random.seed(0)  # Keras draws its initializers' seeds from this
     recipes = catalog.layer_recipes(library, name)
     is_exempt = name in catalog.EXEMPT or (name in catalog.BROKEN_IN_KERAS_2 and not catalog.is_keras_3(library))
     assert recipes or is_exempt, f"{name} may have weights, and no recipe builds it"

@@ -112,6 +112,16 @@ class Holder:
         """What it would store now. Nothing if it cannot save yet, as a lookup layer before `adapt`."""
         return {name: as_array(value) for name, value in self._stored().items()}
 
+    def present(self, name: str) -> Array:
+        """An entry's value now. Adapters that are all zero add nothing, but merging them would quantize anew."""
+        entry = self.entries.get(name)
+        adapters = [variable for variable in self.variables if id(variable) in self.reset]
+        if entry and entry.variable is not None and adapters and not any(as_array(each).any() for each in adapters):
+            value = as_array(entry.variable)
+            if (value.shape, dtypes.name_of_array(value)) == (entry.shape, entry.dtype):
+                return value
+        return self.saved()[name]
+
     def load(self, values: Mapping[str, Array]) -> None:
         self.thing.load_own_variables(Store(list(values), values.__getitem__))
 

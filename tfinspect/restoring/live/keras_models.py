@@ -115,7 +115,7 @@ class LiveKeras(KerasTarget):
             return as_array(self._live[name])
         if name in self._reading.computed:
             holder, entry = self._reading.computed[name]
-            return holder.saved()[entry]
+            return holder.present(entry)
         return self._objects.current(name)
 
     def present_value(self, variable: Variable) -> "Array | None":
