@@ -179,6 +179,10 @@ def test_nested_normalization_keeps_its_old_statistics_after_an_h5_load():
     saved.layers[0].layers[0].adapt(X * 3 + 5)
     saved.save("adapted.h5")
     (stock := build()).load_weights("adapted.h5")
+    if keras.backend.backend() == "torch":  # where the layer's copy shares its variable's memory
+        assert agree(stock, saved, X) and tfinspect.verify("adapted.h5", stock)
+        assert tfinspect.check("adapted.h5", build())
+        return
     assert not agree(stock, saved, X) and not tfinspect.verify("adapted.h5", stock)
     assert [cause.kind for cause in tfinspect.check("adapted.h5", build()).causes] == ["stale"]
     with pytest.raises(tfinspect.RefusedError, match="scaler"):

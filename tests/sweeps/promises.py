@@ -69,7 +69,7 @@ def optimizer_state(model):
 
 
 def outputs(model, x):
-    result = model(x)
+    result = model(x, training=False)  # else a PyTorch module updates its statistics
     parts = result.values() if isinstance(result, dict) else result if isinstance(result, list | tuple) else [result]
     return [array(each) for each in parts]
 

@@ -62,12 +62,12 @@ def finalize_error(things: Iterable[Any]) -> Exception | None:
 def would_be_stale(layer: Any, values: Mapping[int, Array]) -> bool:
     """Whether the layer's copies would differ from its variables, if those got these values, by their ids."""
     variables = [variable for variable in variables_of(layer) if id(variable) in values]
-    cached = _copies(layer)
     with ExitStack() as undo:
         note_attributes(undo, [layer])
         note_values(undo, variables)
         for variable in variables:
             variable.assign(values[id(variable)])
+        cached = _copies(layer)  # only now, since a PyTorch tensor may be a view of its variable
         finalize([layer])
         renewed = _copies(layer)
     return any(name in cached and cached[name].tobytes() != value.tobytes() for name, value in renewed.items())
