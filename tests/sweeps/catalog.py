@@ -162,7 +162,8 @@ def optimizer_makers(library):
                 makers[f"{label}({name})"] = partial(optimizer_class, **{name: value})
             makers[f"{label}(all)"] = partial(optimizer_class, **options)
             schedule = library.optimizers.schedules.ExponentialDecay(0.01, 2, 0.5)
-            makers[f"{label}(schedule)"] = partial(optimizer_class, learning_rate=schedule)
+            if label != "legacy.Nadam":  # whose constructor refuses one
+                makers[f"{label}(schedule)"] = partial(optimizer_class, learning_rate=schedule)
             makers[f"{label}(loss scale)"] = partial(_scaled, library, optimizer_class)
     if hasattr(library.optimizers, "MultiOptimizer"):
         makers["MultiOptimizer"] = partial(_several, library)
