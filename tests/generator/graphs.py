@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import tensorflow as tf
 
-from tests.generator.specs import INPUTS
+from tests.generator.specs import HEADS, INPUTS
 
 v1 = tf.compat.v1
 OPTIMIZER_ARGUMENTS = {"Momentum": (0.01, 0.9)}
@@ -25,14 +25,15 @@ class Net:
     def __init__(self, spec, weight):
         self.spec, self.weight = spec, weight
         self.x = x = v1.placeholder(tf.float32, [None, INPUTS], name="x")
+        self.memory = None
         self.training = v1.placeholder_with_default(False, [], name="training")
         for self.block in spec.blocks:
             x = getattr(self, self.block.kind)(x)
             if spec.dropout and "head" not in self.block.kind:
                 x = tf.nn.dropout(x, v1.placeholder_with_default(0.0, []))
-            if spec.monitored:
+            if spec.monitored and self.block.kind != "heads":
                 v1.summary.scalar("sparsity", tf.nn.zero_fraction(x))
-        self.out = tf.identity(x, name="out")
+        self.outs = x if isinstance(x, list) else [tf.identity(x, name="out")]
 
     def get(self, name, *shape):
         return self.weight(f"{self.block.id}/{name}", shape)
@@ -44,8 +45,9 @@ class Net:
         width = width or self.block.width
         return x @ self.get(f"{layer}/kernel", x.shape[-1], width) + self.get(f"{layer}/bias", width)
 
-    def convolve(self, x, layer, size=3):
-        return tf.nn.conv2d(x, self.get(f"{layer}/kernel", size, size, x.shape[-1], self.block.width), 1, "SAME")
+    def convolve(self, x, layer, size=3, width=None):
+        kernel = self.get(f"{layer}/kernel", size, size, x.shape[-1], width or self.block.width)
+        return tf.nn.conv2d(x, kernel, 1, "SAME")
 
     def batch_norm(self, x, layer):
         parts = ("gamma", "beta", "moving_mean", "moving_variance")
@@ -97,9 +99,9 @@ class Net:
 
     def residual(self, x):
         y = self.act(self.batch_norm(self.convolve(x, "conv1"), "norm1"))
-        y = self.batch_norm(self.convolve(y, "conv2"), "norm2")
-        if self.block.variant.endswith("projection"):
-            x = self.batch_norm(self.convolve(x, "shortcut", size=1), "norm3")
+        y = self.batch_norm(self.convolve(y, "conv2", width=x.shape[-1]), "norm2")
+        if "projection" in self.block.parts:
+            x = self.batch_norm(self.convolve(x, "shortcut", 1, x.shape[-1]), "norm3")
         return tf.nn.relu(x + y)
 
     def pool(self, x):
@@ -108,20 +110,77 @@ class Net:
     def sequence(self, x):
         return self.linear(tf.stack([x * (step + 1.0) for step in range(self.spec.steps)], axis=1), "embed")
 
-    def attention(self, x):
-        query, key, value = (self.linear(x, layer) for layer in ("query", "key", "value"))
+    def attend(self, x, memory, layer=""):
+        query = self.linear(x, f"{layer}query")
+        key, value = self.linear(memory, f"{layer}key"), self.linear(memory, f"{layer}value")
         mixed = tf.nn.softmax(tf.matmul(query, key, transpose_b=True) / 2.0) @ value
-        return self.layer_norm(x + self.linear(mixed, "project"), "norm")
+        return self.linear(mixed, f"{layer}project", x.shape[-1])
+
+    def up_and_down(self, x):
+        y = self.act(self.linear(x, "up"))
+        if "gate" in self.block.parts:
+            y *= self.linear(x, "gate")
+        return self.linear(y, "down", x.shape[-1])
+
+    def attention(self, x):
+        return self.layer_norm(x + self.attend(x, x), "norm")
 
     def feed_forward(self, x):
-        return self.layer_norm(x + self.linear(self.act(self.linear(x, "up")), "down"), "norm")
+        return self.layer_norm(x + self.up_and_down(x), "norm")
+
+    def encoder(self, x):
+        y = self.layer_norm(x, "norm1")
+        x += self.attend(y, y)
+        return x + self.up_and_down(self.layer_norm(x, "norm2"))
+
+    def decoder(self, x):
+        """Each attends to what reached the first of them."""
+        if self.memory is None:
+            self.memory, x = x, tf.reverse(x, [1])
+        x += self.attend(self.layer_norm(x, "norm0"), self.memory, "cross_")
+        return x + self.up_and_down(self.layer_norm(x, "norm2"))
+
+    def inception(self, x):
+        def conv(x, layer, size):
+            return self.act(self.convolve(x, layer, size) + self.get(f"{layer}/bias", self.block.width))
+
+        branches = [conv(x, "one", 1), conv(conv(x, "reduce3", 1), "three", 3)]
+        if "five" in self.block.parts:
+            branches.append(conv(conv(x, "reduce5", 1), "five", 5))
+        if "pooled" in self.block.parts:
+            branches.append(conv(tf.nn.max_pool2d(x, 3, 1, "SAME"), "pooled", 1))
+        return tf.concat(branches, -1)
+
+    def grow(self, x):
+        y = self.act(self.batch_norm(x, "norm"))
+        if "bottleneck" in self.block.parts:
+            y = self.act(self.batch_norm(self.convolve(y, "bottleneck", 1, 2 * self.block.width), "inner_norm"))
+        return tf.concat([x, self.convolve(y, "conv", width=self.block.width // 2)], -1)
+
+    def transition(self, x):
+        return self.convolve(self.act(self.batch_norm(x, "norm")), "conv", 1)
+
+    def excited(self, x):
+        y = self.convolve(self.conv(x), "project", 1, x.shape[-1])
+        if "squeeze" in self.block.parts:
+            squeezed = tf.nn.relu(self.linear(tf.reduce_mean(y, [1, 2], keepdims=True), "squeeze", 2))
+            y *= tf.sigmoid(self.linear(squeezed, "excite", x.shape[-1]))
+        return x + y
+
+    def heads(self, x):
+        outputs = []
+        for name, (size, activation) in HEADS.items():
+            if name == "age" or name in self.block.parts:
+                y = self.linear(self.act(self.linear(x, f"{name}_hidden")), name, size)
+                outputs.append(y if activation == "linear" else getattr(tf.nn, activation)(y))
+        return outputs
 
     def cell(self, x, h, c):
         width = self.block.width
 
         def gate(name, h=h):
             return (
-                x @ self.get(f"{name}/kernel", width, width)
+                x @ self.get(f"{name}/kernel", x.shape[-1], width)
                 + h @ self.get(f"{name}/recurrent", width, width)
                 + self.get(f"{name}/bias", width)
             )
@@ -136,8 +195,11 @@ class Net:
         c = tf.sigmoid(keep) * c + tf.sigmoid(write) * tf.tanh(candidate)
         return tf.sigmoid(show) * tf.tanh(c), c
 
+    def zero_state(self, x):
+        return tf.zeros([tf.shape(x)[0], self.block.width])
+
     def unrolled(self, x):
-        h = c = tf.zeros_like(x[:, 0])
+        h = c = self.zero_state(x)
         outputs = []
         for step in tf.unstack(x, axis=1):
             h, c = self.cell(step, h, c)
@@ -149,7 +211,7 @@ class Net:
             h, c = self.cell(x[:, step], h, c)
             return step + 1, h, c, outputs.write(step, h)
 
-        zeros = tf.zeros_like(x[:, 0])
+        zeros = self.zero_state(x)
         start = (0, zeros, zeros, tf.TensorArray(tf.float32, self.spec.steps))
         outputs = tf.while_loop(lambda step, *_: step < self.spec.steps, body, start)[3].stack()
         return tf.reshape(tf.transpose(outputs, [1, 0, 2]), [-1, self.spec.steps, self.block.width])
@@ -161,12 +223,11 @@ class Net:
         return tf.abs(left - right)
 
     def tied(self, x):
+        width = x.shape[-1]
+        once = self.act(self.linear(x, "dense", width))
         if self.block.variant == "twice":
-            return self.dense(self.dense(x))
-        width = self.block.width
-        return self.act(
-            self.dense(x) @ tf.transpose(self.get("dense/kernel", width, width)) + self.get("decode/bias", width)
-        )
+            return self.act(self.linear(once, "dense", width))
+        return self.act(once @ tf.transpose(self.get("dense/kernel", width, width)) + self.get("decode/bias", width))
 
     def concat(self, x):
         return self.act(self.linear(tf.concat([self.act(self.linear(x, f"branch{n}")) for n in range(3)], -1), "join"))
@@ -178,8 +239,8 @@ class Net:
         return 0.3 * self.act(self.linear(x, "minor")) + 0.7 * self.act(self.linear(x, "major"))
 
     def gated(self, x):
-        gate = tf.sigmoid(self.linear(x, "gate"))
-        return gate * self.act(self.linear(x, "carry")) + (1.0 - gate) * x
+        gate = tf.sigmoid(self.linear(x, "gate", x.shape[-1]))
+        return gate * self.act(self.linear(x, "carry", x.shape[-1])) + (1.0 - gate) * x
 
 
 def creation_order(spec, identities):
@@ -245,7 +306,7 @@ class Built:
     def _train(self, weights):
         if not self.spec.optimizer:
             return
-        loss = tf.reduce_mean(tf.square(self.net.out - v1.placeholder(tf.float32)))
+        loss = tf.add_n([tf.reduce_mean(tf.square(out - v1.placeholder(tf.float32))) for out in self.net.outs])
         step = None
         if self.spec.monitored:
             loss += 1e-4 * tf.add_n([tf.nn.l2_loss(weight) for weight in weights.values() if weight.shape.rank > 1])
@@ -267,7 +328,7 @@ class Built:
         return v1.Session(graph=self.graph, config=config)
 
     def output(self, session):
-        return session.run(self.net.out, {self.net.x: values_for("x", (4, INPUTS), "")})
+        return np.hstack(session.run(self.net.outs, {self.net.x: values_for("x", (4, INPUTS), "")}))
 
     def variables(self):
         return {variable.op.name: variable for variable in self.graph.get_collection("variables")}

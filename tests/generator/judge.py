@@ -34,6 +34,9 @@ class Truth:
             wrong += [name] * (not right)
         return wrong
 
+    def is_among(self, row):
+        return self.sources[row.name] is None or any(not self.mistakes({row.name: key}) for key in row.candidates)
+
     def by_order(self):
         """The usual workaround: the nth variable of a shape gets the nth saved one of that shape."""
         queues = {}
@@ -58,6 +61,7 @@ class Outcome:
     verdict: str
     wrong: list  # confident answers that are not the truth
     ambiguous: list
+    truth_left_out: list  # ambiguous rows whose candidates lack the key that belongs there
     by_name: bool  # whether matching by name, or by shape and order, is exact
     by_order: bool
     repaired: bool | None  # whether the repair gave the saved values and outputs; None if it was not tried
@@ -81,6 +85,7 @@ def score(pair, truth, report, stock, repaired):
         stock,
         report.verdict,
         wrong=truth.mistakes({row.name: row.source for row in rows if row.status != "ambiguous"}),
+        truth_left_out=[row.name for row in rows if row.candidates and not truth.is_among(row)],
         ambiguous=[row.name for row in rows if row.status == "ambiguous"],
         by_name=not truth.mistakes(truth.by_name()),
         by_order=not truth.mistakes(truth.by_order()),
@@ -122,13 +127,11 @@ def judge_seed(seed, folder):
     def repaired():
         with model.session() as session:
             model.saver.restore(session, tfinspect.fix(checkpoint, meta, f"{folder}/repaired/").path)
-            same_mode = bool(pair.saved.optimizer) == bool(pair.model.optimizer) or pair.family not in (
-                "convnet",
-                "resnet",
-            )
+            has_norms = any("moving" in identity for identity in model.identities.values())
+            same_mode = bool(pair.saved.optimizer) == bool(pair.model.optimizer) or not has_norms
             comparable = same_mode and STRUCTURAL.isdisjoint(pair.edits)
             return loaded_rightly(session, weights) and (
-                not comparable or np.allclose(model.output(session), output, atol=1e-4)
+                not comparable or np.allclose(model.output(session), output, rtol=1e-4, atol=1e-4)
             )
 
     return score(pair, truth, tfinspect.check(checkpoint, meta), stock(), repaired)

@@ -1,6 +1,5 @@
 """Judge edited Keras models in each format, and across generations."""
 
-import itertools
 import warnings
 from collections import defaultdict
 from dataclasses import replace
@@ -14,10 +13,11 @@ import tfinspect
 from tests.generator.graphs import Built, values_for
 from tests.generator.judge import Truth, score
 from tests.generator.keras_models import KerasNet
-from tests.generator.specs import INPUTS, STRUCTURAL, cheapest_explanations, draw_pair, kept_blocks
+from tests.generator.specs import INPUTS, STRUCTURAL, draw_pair, rank_the_truth
 
-FAMILIES = ("mlp", "convnet", "resnet", "attention", "looped", "shared", "branches")
-EDITS = "reorder_layers rename insert insert_alike remove new_head dropout".split()
+FAMILIES = "mlp convnet resnet attention looped shared branches inception densenet transformer heads gated".split()
+FAMILIES_IN_BOTH = "mlp convnet resnet inception densenet heads".split()  # whose graphs compute the same
+EDITS = "reorder_layers rename insert insert_alike remove new_head dropout add_part remove_part wider swap".split()
 ROUTES = {  # what saves, the file, what loads, and the repaired file
     "Keras 3 .keras": (keras, "saved.keras", keras, "out.weights.h5"),
     "Keras 3 .weights.h5": (keras, "saved.weights.h5", keras, "out.keras"),
@@ -67,43 +67,30 @@ def _decidable_by_order(saved, model):
     return alike and all(old == new for old, new in both)
 
 
-def _shows_in_keras(pair):
-    """Keras builds both kinds of tied layer alike, so that one in place of the other leaves no trace."""
-    plain = (
-        tuple(replace(block, variant="") if block.kind == "tied" else block for block in side.blocks)
-        for side in (pair.saved, pair.model)
-    )
-    return kept_blocks(pair.saved, pair.model) in cheapest_explanations(*plain)
+def _as_keras_builds(blocks):
+    """Keras builds both kinds of tied layer alike, and every kind of batch norm."""
+    return tuple(block if block.kind == "looped" else replace(block, variant="") for block in blocks)
 
 
-def _draw(seed, route):
+def draw(seed, route):
     writer, file, reader, _ = ROUTES[route]
-    for salt in itertools.count():
-        pair = draw_pair(
-            seed // len(ROUTES), FAMILIES if writer else FAMILIES[:3], EDITS, salt * len(ROUTES) + seed % len(ROUTES)
-        )
-        pair = replace(pair, seed=seed, family=route, saved=replace(pair.saved, optimizer=""))
-        if writer and not _shows_in_keras(pair):
-            continue
-        if not writer:
-            pair = replace(
-                pair,
-                saved=replace(pair.saved, naming="unnamed"),
-                decidable=pair.decidable
-                and (pair.saved.naming != "named" or ("insert_alike" not in pair.edits and "remove" not in pair.edits)),
-            )
-        saved = KerasNet(writer, pair.saved, "saved") if writer else Built(pair.saved, "saved")
-        model = KerasNet(reader, pair.model, "model")
-        if file in WITH_WIRING:
-            return pair, saved, model
-        if (decidable := _decidable_by_order(saved, model)) is not None:
-            return replace(pair, decidable=decidable or pair.saved.naming == pair.model.naming == "named"), saved, model
-    return None
+    pair = draw_pair(seed // len(ROUTES), FAMILIES if writer else FAMILIES_IN_BOTH, EDITS, seed % len(ROUTES))
+    naming = pair.saved.naming if writer else "unnamed"
+    pair = replace(pair, seed=seed, family=route, saved=replace(pair.saved, optimizer="", naming=naming))
+    saved = KerasNet(writer, pair.saved, "saved") if writer else Built(pair.saved, "saved")
+    model = KerasNet(reader, pair.model, "model")
+    if pair.saved.naming == pair.model.naming == "named":
+        return pair, saved, model
+    shortest, decidable = rank_the_truth(_as_keras_builds(pair.saved.blocks), _as_keras_builds(pair.model.blocks))
+    if file not in WITH_WIRING:
+        by_order = _decidable_by_order(saved, model)
+        shortest, decidable = shortest and by_order is not None, decidable and by_order
+    return replace(pair, shortest=shortest, decidable=bool(shortest and decidable)), saved, model
 
 
 def judge_seed(seed, folder):
     route = list(ROUTES)[seed % len(ROUTES)]
-    pair, saved, model = _draw(seed, route)
+    pair, saved, model = draw(seed, route)
     path, out = (f"{folder}/{name}" for name in ROUTES[route][1::2])
     if isinstance(saved, Built):
         with saved.session() as session, saved.graph.as_default():
@@ -112,7 +99,7 @@ def judge_seed(seed, folder):
             output = saved.output(session)
     else:
         _save(saved, path)
-        output = saved.model(X)
+        output = saved.output(X)
     target = tf.train.Checkpoint(model=model.model) if path.endswith("objects") else model.model
     report = tfinspect.check(path, target)
 
@@ -145,7 +132,7 @@ def judge_seed(seed, folder):
     def repaired():
         _load(model, tfinspect.fix(path, target, out).path)
         return loaded_rightly() and (
-            not STRUCTURAL.isdisjoint(pair.edits) or np.allclose(model.model(X), output, atol=1e-3)
+            not STRUCTURAL.isdisjoint(pair.edits) or np.allclose(model.output(X), output, rtol=1e-3, atol=1e-3)
         )
 
     return score(pair, truth, report, stock(), repaired)

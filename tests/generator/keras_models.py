@@ -2,8 +2,10 @@
 
 import zlib
 
+import numpy as np
+
 from tests.generator.graphs import creation_order, values_for
-from tests.generator.specs import INPUTS
+from tests.generator.specs import HEADS, INPUTS
 
 
 class KerasNet:
@@ -30,6 +32,10 @@ class KerasNet:
         )
         return getattr(self.keras.layers, kind)(**settings, name=name)
 
+    def output(self, x):
+        outputs = self.model(x)
+        return np.hstack(outputs if isinstance(outputs, list) else [outputs])
+
     def settings(self, identity):
         return self._recipes[identity]
 
@@ -41,6 +47,7 @@ class KerasNet:
         return self.layers[identity]
 
     def _build(self):
+        self.memory = None
         x = first = self.keras.Input((INPUTS,), name="x")
         for self.block in self.spec.blocks:
             x = getattr(self, self.block.kind)(x)
@@ -51,8 +58,8 @@ class KerasNet:
     def plain(self, kind, x, **settings):
         return getattr(self.keras.layers, kind)(**settings)(x)
 
-    def linear(self, x, name, activation=None):
-        return self.layer(name, "Dense", units=self.block.width, activation=activation)(x)
+    def linear(self, x, name, activation=None, width=None):
+        return self.layer(name, "Dense", units=width or self.block.width, activation=activation)(x)
 
     def dense(self, x):
         return self.linear(x, "dense", self.block.activation)
@@ -62,8 +69,9 @@ class KerasNet:
     def two_heads(self, x):
         return self.plain("Concatenate", [self.linear(x, "policy", "softmax"), self.linear(x, "value")])
 
-    def convolve(self, x, name, size=3, **settings):
-        return self.layer(name, "Conv2D", filters=self.block.width, kernel_size=size, padding="same", **settings)(x)
+    def convolve(self, x, name, size=3, width=None, **settings):
+        filters = width or self.block.width
+        return self.layer(name, "Conv2D", filters=filters, kernel_size=size, padding="same", **settings)(x)
 
     def image(self, x):
         return self.conv(self.plain("Reshape", x, target_shape=(2, 3, 1)))
@@ -76,9 +84,9 @@ class KerasNet:
 
     def residual(self, x):
         y = self.norm(self.convolve(x, "conv1", use_bias=False), "norm1")
-        y = self.layer("norm2", "BatchNormalization")(self.convolve(y, "conv2", use_bias=False))
-        if self.block.variant.endswith("projection"):
-            x = self.layer("norm3", "BatchNormalization")(self.convolve(x, "shortcut", 1, use_bias=False))
+        y = self.layer("norm2", "BatchNormalization")(self.convolve(y, "conv2", 3, x.shape[-1], use_bias=False))
+        if "projection" in self.block.parts:
+            x = self.layer("norm3", "BatchNormalization")(self.convolve(x, "shortcut", 1, x.shape[-1], use_bias=False))
         return self.plain("ReLU", self.plain("Add", [x, y]))
 
     def pool(self, x):
@@ -87,13 +95,68 @@ class KerasNet:
     def sequence(self, x):
         return self.linear(self.plain("RepeatVector", x, n=self.spec.steps), "embed")
 
+    def attend(self, x, memory):
+        return self.layer("attention", "MultiHeadAttention", num_heads=2, key_dim=2)(x, memory)
+
+    def layer_norm(self, x, name):
+        return self.layer(name, "LayerNormalization")(x)
+
+    def up_and_down(self, x):
+        y = self.linear(x, "up", self.block.activation)
+        if "gate" in self.block.parts:
+            y = self.plain("Multiply", [y, self.linear(x, "gate")])
+        return self.linear(y, "down", width=x.shape[-1])
+
     def attention(self, x):
-        mixed = self.layer("attention", "MultiHeadAttention", num_heads=2, key_dim=2)(x, x)
-        return self.layer("norm", "LayerNormalization")(self.plain("Add", [x, mixed]))
+        return self.layer_norm(self.plain("Add", [x, self.attend(x, x)]), "norm")
 
     def feed_forward(self, x):
-        y = self.linear(self.linear(x, "up", self.block.activation), "down")
-        return self.layer("norm", "LayerNormalization")(self.plain("Add", [x, y]))
+        return self.layer_norm(self.plain("Add", [x, self.up_and_down(x)]), "norm")
+
+    def encoder(self, x):
+        y = self.layer_norm(x, "norm1")
+        x = self.plain("Add", [x, self.attend(y, y)])
+        return self.plain("Add", [x, self.up_and_down(self.layer_norm(x, "norm2"))])
+
+    def decoder(self, x):
+        if self.memory is None:
+            self.memory, x = x, self.plain("Activation", x, activation="sigmoid")
+        x = self.plain("Add", [x, self.attend(self.layer_norm(x, "norm0"), self.memory)])
+        return self.plain("Add", [x, self.up_and_down(self.layer_norm(x, "norm2"))])
+
+    def inception(self, x):
+        def conv(x, name, size):
+            return self.convolve(x, name, size, activation=self.block.activation)
+
+        branches = [conv(x, "one", 1), conv(conv(x, "reduce3", 1), "three", 3)]
+        if "five" in self.block.parts:
+            branches.append(conv(conv(x, "reduce5", 1), "five", 5))
+        if "pooled" in self.block.parts:
+            branches.append(conv(self.plain("MaxPooling2D", x, pool_size=3, strides=1, padding="same"), "pooled", 1))
+        return self.plain("Concatenate", branches)
+
+    def grow(self, x):
+        y = self.norm(x)
+        if "bottleneck" in self.block.parts:
+            y = self.norm(self.convolve(y, "bottleneck", 1, 2 * self.block.width, use_bias=False), "inner_norm")
+        return self.plain("Concatenate", [x, self.convolve(y, "conv", 3, self.block.width // 2, use_bias=False)])
+
+    def transition(self, x):
+        return self.convolve(self.norm(x), "conv", 1, use_bias=False)
+
+    def excited(self, x):
+        y = self.convolve(self.conv(x), "project", 1, x.shape[-1], use_bias=False)
+        if "squeeze" in self.block.parts:
+            squeezed = self.linear(self.plain("GlobalAveragePooling2D", y, keepdims=True), "squeeze", "relu", 2)
+            y = self.plain("Multiply", [y, self.linear(squeezed, "excite", "sigmoid", x.shape[-1])])
+        return self.plain("Add", [x, y])
+
+    def heads(self, x):
+        return [
+            self.linear(self.linear(x, f"{name}_hidden", self.block.activation), name, activation, size)
+            for name, (size, activation) in HEADS.items()
+            if name == "age" or name in self.block.parts
+        ]
 
     def looped(self, x):
         kind = "GRU" if self.block.variant == "gru" else "LSTM"
@@ -107,7 +170,8 @@ class KerasNet:
         return self.plain("Subtract", sides)
 
     def tied(self, x):
-        return self.dense(self.dense(x))
+        once = self.linear(x, "dense", self.block.activation, x.shape[-1])
+        return self.linear(once, "dense", self.block.activation, x.shape[-1])
 
     def concat(self, x):
         branches = [self.linear(x, f"branch{number}", self.block.activation) for number in range(3)]

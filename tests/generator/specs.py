@@ -2,16 +2,34 @@
 
 import random
 from dataclasses import dataclass, replace
-from functools import cache
+from itertools import pairwise, product
 
-FAMILIES = ("mlp", "convnet", "resnet", "attention", "unrolled", "looped", "shared", "branches")
+FAMILIES = (
+    "mlp convnet resnet attention unrolled looped shared branches inception densenet transformer heads gated"
+).split()
 EDITS = (
     "reorder_variables reorder_layers rename rescope insert insert_alike remove new_head dropout optimizer inference "
-    "built_twice activation monitored longer"
+    "built_twice activation monitored longer add_part remove_part wider swap"
 ).split()
 INPUTS = 6
-STRUCTURAL = {"insert", "insert_alike", "remove", "new_head", "activation", "longer"}
-SAME_WIDTH = {"dense", "conv", "norm", "residual", "attention", "feed_forward", "tied", "concat", "sum", "gated", "mix"}
+STRUCTURAL = set("insert insert_alike remove new_head activation longer add_part remove_part wider swap".split())
+REPEATABLE = set(
+    "dense conv norm residual attention feed_forward tied concat sum gated mix inception grow encoder decoder "
+    "excited".split()
+)
+"""The blocks that can be inserted and removed."""
+HEADS = {"age": (1, "linear"), "sex": (2, "sigmoid"), "mood": (3, "softmax"), "place": (7, "softmax")}
+_FLAT = ("mlp", "branches", "heads")
+PARTS = {
+    "residual": ["projection"],
+    "inception": ["five", "pooled"],
+    "grow": ["bottleneck"],
+    "feed_forward": ["gate"],
+    "encoder": ["gate"],
+    "excited": ["squeeze"],
+    "heads": ["sex", "mood", "place"],
+}
+"""What a block may or may not have."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +39,7 @@ class Block:
     width: int = 0
     activation: str = "relu"
     variant: str = ""
+    parts: frozenset = frozenset()
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,11 @@ class Spec:
     steps: int = 3
 
 
+def _draw_parts(kind, rng):
+    chance = 0.6 if kind in ("heads", "inception", "excited") else 0.3
+    return frozenset(part for part in PARTS.get(kind, ()) if rng.random() < chance)
+
+
 def draw_model(family, rng):
     width = rng.choice([4, 6])
     activation = rng.choice(["relu", "relu", "tanh"])
@@ -53,7 +77,7 @@ def draw_model(family, rng):
         "mlp": several("dense", 1, 3)
         + [("widen", width + 2, activation, ""), ("widen", width, "sigmoid", "")] * rng.randint(0, 1),
         "convnet": [image, *several("conv", 1, 3), *several("norm", 0, 1, norm), *several("conv", 0, 2), pool],
-        "resnet": [image, *several("residual", 2, 4, norm, norm, f"{norm}+projection"), pool],
+        "resnet": [image, *several("residual", 2, 4, norm), pool],
         "attention": [
             sequence,
             *[("attention", width, "linear", ""), ("feed_forward", width, activation, "")] * rng.randint(1, 3),
@@ -66,12 +90,22 @@ def draw_model(family, rng):
             (kind, width, activation, "")
             for kind in rng.choices(["concat", "sum", "gated", "mix"], k=rng.randint(1, 3))
         ],
+        "inception": [image, *several("inception", 1, 3), pool],
+        "densenet": [image, *several("grow", 2, 4, norm), ("transition", width, activation, norm)]
+        + [*several("grow", 0, 3, norm), pool],
+        "transformer": [sequence, *several("encoder", 1, 3), *several("decoder", 0, 2), pool],
+        "heads": several("dense", 1, 3),
+        "gated": [image, *several("excited", 1, 3), pool, *several("gated", 0, 1), *several("feed_forward", 1, 2)],
     }[family]
-    first = [("dense" if width == INPUTS else "widen", width, activation, "")] if family in ("mlp", "branches") else []
+    first = [("dense" if width == INPUTS else "widen", width, activation, "")] if family in _FLAT else []
     head = (rng.choice(["head", "head", "two_heads"]), 3, "linear", "")
+    if family == "heads":
+        head = ("heads", 5, activation, "")
+    if family == "inception" or family == "densenet":
+        body.append(("widen", width, activation, ""))
     rows = [*first, *body, *several("dense", 0, 2), head]
     return Spec(
-        tuple(Block(f"b{number}", *row) for number, row in enumerate(rows)),
+        tuple(Block(f"b{number}", *row, _draw_parts(row[0], rng)) for number, row in enumerate(rows)),
         naming=rng.choice(["unnamed", "unnamed", "unnamed", "layers", "named"]),
         optimizer=rng.choice(["Adam", "Adam", "Momentum", "RMSProp", "GradientDescent"]),
         resource=rng.random() < 0.6,
@@ -82,13 +116,13 @@ def draw_model(family, rng):
 def apply_edit(edit, saved, model, rng):
     """The two specs after one more edit."""
     blocks = list(model.blocks)
-    editable = [number for number, block in enumerate(blocks) if block.kind in SAME_WIDTH]
+    editable = [number for number, block in enumerate(blocks) if block.kind in REPEATABLE]
     if edit in ("insert", "insert_alike"):
         after = rng.choice(editable if edit == "insert_alike" and editable else range(len(blocks) - 1))
         new = replace(blocks[after], id=f"new{len(blocks)}{edit}")
-        if new.kind not in SAME_WIDTH or (edit == "insert" and (new.kind == "attention" or rng.random() < 0.6)):
+        if new.kind not in REPEATABLE or (edit == "insert" and (new.kind == "attention" or rng.random() < 0.6)):
             spatial = any(b.kind == "image" for b in blocks) and any(b.kind == "pool" for b in blocks[after + 1 :])
-            new = replace(new, kind="conv" if spatial else "dense", variant="")
+            new = replace(new, kind="conv" if spatial else "dense", variant="", parts=frozenset())
         blocks.insert(after + 1, replace(new, activation="softsign") if edit == "insert" else new)
     elif edit == "remove" and editable:
         del blocks[rng.choice(editable)]
@@ -98,7 +132,13 @@ def apply_edit(edit, saved, model, rng):
             if blocks[number].activation in ("relu", "tanh"):
                 blocks[number] = replace(blocks[number], activation="elu")
     elif edit == "new_head":
-        blocks[-1] = replace(blocks[-1], width=5)
+        blocks[-1] = replace(blocks[-1], width=9 if blocks[-1].kind == "heads" else 5)
+    elif edit in ("add_part", "remove_part"):
+        _toggle_part(blocks, edit == "remove_part", rng)
+    elif edit == "wider":
+        _widen(blocks, rng)
+    elif edit == "swap":
+        _swap_neighbours(blocks, rng)
     elif edit == "built_twice":
         return replace(saved, decoys=True), model
     changes = {
@@ -115,31 +155,73 @@ def apply_edit(edit, saved, model, rng):
     return saved, replace(model, blocks=tuple(blocks), **changes.get(edit, {}))
 
 
-def cheapest_explanations(saved, model):
-    """Every shortest list of block insertions, removals and changes that turns one model into the other.
-
-    Each is the set of block pairs that it keeps. The edit is decidable if the true one is the only one.
-    """
-
-    @cache
-    def best(i, j):
-        if i == len(saved) or j == len(model):
-            return len(saved) - i + len(model) - j, {frozenset()}
-        options = [(cost + 1, kept) for cost, kept in (best(i + 1, j), best(i, j + 1))]
-        old, new = saved[i], model[j]
-        if (old.kind, old.variant) == (new.kind, new.variant):
-            cost, kept = best(i + 1, j + 1)
-            options.append(
-                (cost + (replace(old, id="") != replace(new, id="")), {pairs | {(old.id, new.id)} for pairs in kept})
-            )
-        lowest = min(cost for cost, _ in options)
-        return lowest, set().union(*(kept for cost, kept in options if cost == lowest))
-
-    return best(0, 0)[1]
+def _toggle_part(blocks, is_present, rng):
+    options = [
+        (number, part)
+        for number, block in enumerate(blocks)
+        for part in PARTS.get(block.kind, ())
+        if (part in block.parts) == is_present
+    ]
+    if options:
+        number, part = rng.choice(options)
+        blocks[number] = replace(blocks[number], parts=blocks[number].parts ^ {part})
 
 
-def kept_blocks(saved, model):
-    return frozenset((block.id, block.id) for block in model.blocks if block.id in {old.id for old in saved.blocks})
+def _widen(blocks, rng):
+    """One plain layer, or every block."""
+    plain = [number for number, block in enumerate(blocks) if block.kind in ("dense", "widen", "conv")]
+    for number in rng.choice([plain and [rng.choice(plain)], range(len(blocks) - 1)]):
+        blocks[number] = replace(blocks[number], width=2 * blocks[number].width)
+
+
+def _swap_neighbours(blocks, rng):
+    """Two blocks that differ in some way change places."""
+    options = [
+        number
+        for number, (first, second) in enumerate(pairwise(blocks))
+        if {first.kind, second.kind} <= REPEATABLE and _differences(first, second) != 0
+    ]
+    if options:
+        number = rng.choice(options)
+        blocks[number : number + 2] = blocks[number + 1], blocks[number]
+
+
+def _differences(old, new):
+    """How many changes turn one block into the other; None if they are of different kinds."""
+    kinds = [block.kind.replace("widen", "dense") for block in (old, new)]
+    if kinds[0] != kinds[1] or old.variant != new.variant:
+        return None
+    return (old.width != new.width) + (old.activation != new.activation) + len(old.parts ^ new.parts)
+
+
+def _distances(saved, model, differences):
+    """The fewest edits from each beginning of one list of blocks to each beginning of the other."""
+    table = {}
+    for i, j in product(range(len(saved) + 1), range(len(model) + 1)):
+        if not (i and j):
+            table[i, j] = i + j
+            continue
+        table[i, j] = 1 + min(table[i - 1, j], table[i, j - 1])
+        if (changes := differences(saved[i - 1], model[j - 1])) is not None:
+            table[i, j] = min(table[i, j], table[i - 1, j - 1] + changes)
+    return table
+
+
+def rank_the_truth(saved, model, differences=_differences):
+    """Whether the true edit is a shortest list of block insertions, removals and changes, and whether the only one."""
+    before, after = _distances(saved, model, differences), _distances(saved[::-1], model[::-1], differences)
+    fewest = before[len(saved), len(model)]
+    true_pairs, on_a_shortest = {}, set()
+    for (i, old), (j, new) in product(enumerate(saved), enumerate(model)):
+        changes = differences(old, new)
+        if old.id == new.id:
+            true_pairs[i, j] = changes
+        if changes is not None and before[i, j] + changes + after[len(saved) - i - 1, len(model) - j - 1] == fewest:
+            on_a_shortest.add((i, j))
+    kept_order = all(first[1] < second[1] for first, second in pairwise(true_pairs))
+    edits = len(saved) + len(model) - 2 * len(true_pairs) + sum(true_pairs.values())
+    is_shortest = kept_order and edits == fewest
+    return is_shortest, is_shortest and on_a_shortest == true_pairs.keys() and max(true_pairs.values()) < 2
 
 
 def _could_be_replaced(saved, model):
@@ -147,7 +229,7 @@ def _could_be_replaced(saved, model):
     old = {block.id: block.activation for block in saved.blocks if block.kind not in ("unrolled", "looped")}
     changed = [block for block in model.blocks if old.get(block.id, block.activation) != block.activation]
     kept = {block.activation for block in model.blocks if block.id in old}
-    return any(block.kind in SAME_WIDTH and (len(changed) < 2 or old[block.id] in kept) for block in changed)
+    return any(block.kind in REPEATABLE and (len(changed) < 2 or old[block.id] in kept) for block in changed)
 
 
 @dataclass(frozen=True)
@@ -157,26 +239,19 @@ class Pair:
     edits: tuple
     saved: Spec
     model: Spec
-    decidable: bool
+    shortest: bool  # no list of edits that explains the two models is shorter than the true one
+    decidable: bool  # and none is as short, or both sides have the same chosen names
 
 
 def draw_pair(seed, families=FAMILIES, edits=EDITS, salt=0):
-    """One to three edits. Those that read more simply as another edit, as a replaced layer does, are redrawn."""
+    """A model and one to three edits of it, whatever they amount to."""
     rng = random.Random(seed + salt * 1_000_003)
     family = families[seed % len(families)]
-    while True:
-        saved = model = draw_model(family, rng)
-        chosen = (edits[seed // len(families) % len(edits)], *rng.sample(edits, rng.randint(0, 2)))
-        for edit in dict.fromkeys(chosen):
-            saved, model = apply_edit(edit, saved, model, rng)
-        explanations = cheapest_explanations(saved.blocks, model.blocks)
-        if kept_blocks(saved, model) in explanations:
-            by_name = saved.naming == model.naming == "named"
-            return Pair(
-                seed,
-                family,
-                tuple(dict.fromkeys(chosen)),
-                saved,
-                model,
-                by_name or (len(explanations) == 1 and not _could_be_replaced(saved, model)),
-            )
+    saved = model = draw_model(family, rng)
+    chosen = tuple(dict.fromkeys([edits[seed // len(families) % len(edits)], *rng.sample(edits, rng.randint(0, 2))]))
+    for edit in chosen:
+        saved, model = apply_edit(edit, saved, model, rng)
+    shortest, is_only_one = rank_the_truth(saved.blocks, model.blocks)
+    is_only_one = is_only_one and not _could_be_replaced(saved, model)
+    by_name = saved.naming == model.naming == "named"
+    return Pair(seed, family, chosen, saved, model, shortest or by_name, is_only_one or by_name)
