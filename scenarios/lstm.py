@@ -9,7 +9,7 @@ forget gate move towards 1 in the Histograms tab.
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from tfinspect.core.tensors import Array
+from tfinspect.model.tensors import Array
 from tfinspect.training import Data, Lesson
 from tfinspect.training.data import one_hot
 from tfinspect.training.layers import Tensor, classification_metrics, dense

@@ -14,7 +14,7 @@ import tf_keras
 import tfinspect
 from tests.keras_nets import randomized, stock_load
 from tests.layer_zoo import zoo
-from tfinspect.core.errors import Error
+from tfinspect.model.errors import Error
 
 STATES = ("plain", "compiled", "frozen")
 MODELS = ("keras", "h5")

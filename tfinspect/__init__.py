@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import (
+from tfinspect.model.errors import (
     DamageError,
     Error,
     InputError,
@@ -14,21 +14,21 @@ from tfinspect.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from tfinspect.analysis.graphs.graph_diff import compare_graphs
-    from tfinspect.analysis.graphs.neighbours import follow
-    from tfinspect.analysis.graphs.structure import graph
-    from tfinspect.analysis.logs.cleaning import clean_logs
-    from tfinspect.analysis.logs.health import logs
-    from tfinspect.analysis.logs.scalars import read_scalars
-    from tfinspect.analysis.values.changes import diff
-    from tfinspect.analysis.values.drift import drift
-    from tfinspect.analysis.values.exporting import export
-    from tfinspect.analysis.values.listing import ls
-    from tfinspect.analysis.values.statistics import show, stats
+    from tfinspect.compare.drift import drift
+    from tfinspect.compare.graphs import compare_graphs
+    from tfinspect.compare.weights import diff
     from tfinspect.formats.stores import open_store as open
-    from tfinspect.render.recording import record, write_html
+    from tfinspect.inspection.graphs.neighbours import follow
+    from tfinspect.inspection.graphs.structure import graph
+    from tfinspect.inspection.logs.cleaning import clean_logs
+    from tfinspect.inspection.logs.health import logs
+    from tfinspect.inspection.logs.scalars import read_scalars
+    from tfinspect.inspection.values.exporting import export
+    from tfinspect.inspection.values.listing import ls
+    from tfinspect.inspection.values.statistics import show, stats
     from tfinspect.restoring.api import check, fix, restore, verify
     from tfinspect.restoring.report import Repaired, Report, Status, Verdict
+    from tfinspect.views.recording import record, write_html
 
 __version__ = "0.3.0"
 
@@ -67,20 +67,20 @@ __all__ = [
 
 # Imported on first use, so that a command pays only for what it needs.
 _MODULES = {
-    "analysis.values.changes": ("diff",),
-    "analysis.logs.cleaning": ("clean_logs",),
-    "analysis.values.drift": ("drift",),
-    "analysis.values.exporting": ("export",),
-    "analysis.values.listing": ("ls",),
-    "analysis.logs.health": ("logs",),
-    "analysis.logs.scalars": ("read_scalars",),
-    "analysis.graphs.graph_diff": ("compare_graphs",),
-    "analysis.graphs.neighbours": ("follow",),
-    "analysis.graphs.structure": ("graph",),
-    "analysis.values.statistics": ("show", "stats"),
+    "compare.weights": ("diff",),
+    "inspection.logs.cleaning": ("clean_logs",),
+    "compare.drift": ("drift",),
+    "inspection.values.exporting": ("export",),
+    "inspection.values.listing": ("ls",),
+    "inspection.logs.health": ("logs",),
+    "inspection.logs.scalars": ("read_scalars",),
+    "compare.graphs": ("compare_graphs",),
+    "inspection.graphs.neighbours": ("follow",),
+    "inspection.graphs.structure": ("graph",),
+    "inspection.values.statistics": ("show", "stats"),
     "formats.stores": ("open",),
     "restoring.api": ("check", "fix", "restore", "verify"),
-    "render.recording": ("record", "write_html"),
+    "views.recording": ("record", "write_html"),
     "restoring.report": ("Repaired", "Report", "Status", "Verdict"),
 }
 

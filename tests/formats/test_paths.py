@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfinspect
 from tests.graphs import net, save
-from tfinspect.core.urls import has_secret
+from tfinspect.model.urls import has_secret
 from tfinspect.training import mnist
 
 NOBODY = 65534

@@ -11,8 +11,8 @@ import tf_keras
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 
 import tfinspect
+from tests.frameworks.test_objects import OPTIMIZERS, Linear, module, training
 from tests.graphs import kinds, v1
-from tests.test_objects import OPTIMIZERS, Linear, module, training
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -18,11 +18,11 @@ from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectG
 import tfinspect
 from tests.fuzzing.mutations import damage_hdf5, damage_json, damage_message, damaged_bytes
 from tfinspect.cli.main import run
-from tfinspect.core import crc
 from tfinspect.formats import object_graph, protos, records, storage, table
 from tfinspect.formats.checkpoint_writer import writing_checkpoint
-from tfinspect.render.picture import report_html
-from tfinspect.render.recording import read_report
+from tfinspect.model import crc
+from tfinspect.views.picture import report_html
+from tfinspect.views.recording import read_report
 
 
 def raw(path, rng):

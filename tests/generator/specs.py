@@ -91,8 +91,13 @@ def draw_model(family, rng):
             for kind in rng.choices(["concat", "sum", "gated", "mix"], k=rng.randint(1, 3))
         ],
         "inception": [image, *several("inception", 1, 3), pool],
-        "densenet": [image, *several("grow", 2, 4, norm), ("transition", width, activation, norm)]
-        + [*several("grow", 0, 3, norm), pool],
+        "densenet": [
+            image,
+            *several("grow", 2, 4, norm),
+            ("transition", width, activation, norm),
+            *several("grow", 0, 3, norm),
+            pool,
+        ],
         "transformer": [sequence, *several("encoder", 1, 3), *several("decoder", 0, 2), pool],
         "heads": several("dense", 1, 3),
         "gated": [image, *several("excited", 1, 3), pool, *several("gated", 0, 1), *several("feed_forward", 1, 2)],

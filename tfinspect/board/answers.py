@@ -7,11 +7,11 @@ from typing import Any
 
 import tfinspect
 from tfinspect.board.catalog import catalog
-from tfinspect.core.errors import UsageError
-from tfinspect.core.tensors import Shape
 from tfinspect.formats import storage
-from tfinspect.render.picture import report_html
-from tfinspect.render.recording import read_report
+from tfinspect.model.errors import UsageError
+from tfinspect.model.tensors import Shape
+from tfinspect.views.picture import report_html
+from tfinspect.views.recording import read_report
 
 _PIXELS, _FILTERS = 100, 64
 

@@ -4,9 +4,9 @@ import os
 import posixpath
 from typing import NamedTuple
 
-from tfinspect.core.names import natural_order
 from tfinspect.formats import storage
 from tfinspect.formats.stores import KERAS_ENDINGS, checkpoints_in
+from tfinspect.model.names import natural_order
 from tfinspect.restoring.report import REPORT_FILE
 
 _GRAPH_ENDINGS = (".meta", ".pbtxt", ".pb", ".keras", ".h5", ".hdf5")
@@ -54,8 +54,8 @@ def _item(run: str, name: str) -> str:
 
 
 def _holds_a_graph(path: str) -> bool:
-    from tfinspect.core.errors import InputError
     from tfinspect.formats.graphs import graphs_in_events
+    from tfinspect.model.errors import InputError
 
     try:
         return next(graphs_in_events(path, records_to_try=4), None) is not None

@@ -9,8 +9,8 @@ from tensorboard.backend import http_util
 from tensorboard.plugins import base_plugin
 from werkzeug import Request
 
-from tfinspect.core.errors import Error
 from tfinspect.formats import storage
+from tfinspect.model.errors import Error
 
 _SCRIPTS = ("index.js", "dom.js", "variables.js", "tensor.js", "restore.js", "changes.js", "findings.js")
 _QUESTIONS = ("catalog", "variables", "stats", "tensor", "check", "report", "diff", "drift", "graph")
@@ -39,7 +39,7 @@ class InspectorPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def _answer(self, question: str, request: Request) -> Any:
         from tfinspect.board.answers import Answers
-        from tfinspect.display.data import json_text
+        from tfinspect.views.json_data import json_text
 
         status = 200
         try:

@@ -49,9 +49,9 @@ def graph(
     if not dot:
         options.show(structure, as_json, everything)
         return int(bool(structure.findings))
-    from tfinspect.display.page import printable
     from tfinspect.formats import output
-    from tfinspect.render.structure import dot_text
+    from tfinspect.model.words import printable
+    from tfinspect.views.structure import dot_text
 
     if dot == "-":
         print(dot_text(structure), end="")

@@ -44,8 +44,8 @@ def logs(
 @options.together(options.match, _runs, options.as_json)
 def scalars(path: str, match: tuple[str, ...], runs: tuple[str, ...], as_json: bool) -> int:
     """Print every scalar in a logdir or event file as CSV, unsampled. Exits 1 if damaged records were skipped."""
-    from tfinspect.display.page import Page
-    from tfinspect.render.scalars import csv_pieces, json_pieces
+    from tfinspect.views.page import Page
+    from tfinspect.views.scalars import csv_pieces, json_pieces
 
     result = tfinspect.read_scalars(path, match=match, runs=runs)
     sys.stdout.writelines((json_pieces if as_json else csv_pieces)(result))

@@ -12,8 +12,8 @@ import click
 
 import tfinspect
 from tfinspect.cli import graphs, logs, restoring, teaching, viewing
-from tfinspect.core.errors import Error, OutputError
-from tfinspect.core.urls import hide_secrets
+from tfinspect.model.errors import Error, OutputError
+from tfinspect.model.urls import hide_secrets
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 _BARS = str.maketrans("\u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588\u258f", "_.-:=+*#|")
@@ -99,7 +99,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _show_error(error: Error) -> None:
-    from tfinspect.display.page import Page
+    from tfinspect.views.page import Page
 
     page = Page()
     page.whole_names = True

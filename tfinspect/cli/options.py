@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from tfinspect.display.displayed import Displayed
+    from tfinspect.model.displayed import Displayed
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -39,7 +39,7 @@ display = together(click.option("--all", "everything", is_flag=True, help="Fold 
 
 
 def print_json(result: object) -> None:
-    from tfinspect.display.data import json_text
+    from tfinspect.views.json_data import json_text
 
     print(json_text(result))
 

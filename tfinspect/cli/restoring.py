@@ -106,7 +106,7 @@ def fix(checkpoint: str, model: str, out: str | None, code: bool, overwrite: boo
         repaired = api.fix(checkpoint, model, out, overwrite=overwrite, **given)
         options.show(repaired, as_json)
     else:
-        from tfinspect.render.code import repair_code
+        from tfinspect.views.code import repair_code
 
         text = repair_code(api.plan(checkpoint, model, **given))
         options.print_json({"code": text}) if as_json else print(text, end="")

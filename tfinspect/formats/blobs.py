@@ -8,9 +8,9 @@ The checksums take lengths as fixed-width integers, so they are not those of the
 
 from collections.abc import Sequence
 
-from tfinspect.core import crc
-from tfinspect.core.errors import FormatError
 from tfinspect.formats import varint
+from tfinspect.model import crc
+from tfinspect.model.errors import FormatError
 
 
 def encode(elements: Sequence[bytes], dtype: str) -> tuple[bytes, int]:

@@ -9,9 +9,14 @@ from itertools import islice
 
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
-from tfinspect.core import crc, dtypes
-from tfinspect.core.errors import DamageError, FormatError, InputError
-from tfinspect.core.tensors import (
+from tfinspect.formats import blobs, protos, slices, storage
+from tfinspect.formats.protos import Message
+from tfinspect.formats.snapshots import AnyVersion, Snapshot
+from tfinspect.formats.sniff import blaming, impostor
+from tfinspect.formats.table import Table
+from tfinspect.model import crc, dtypes
+from tfinspect.model.errors import DamageError, FormatError, InputError
+from tfinspect.model.tensors import (
     CHUNK_BYTES,
     Array,
     Damage,
@@ -22,11 +27,6 @@ from tfinspect.core.tensors import (
     bytes_of,
     fixed_size,
 )
-from tfinspect.formats import blobs, protos, slices, storage
-from tfinspect.formats.protos import Message
-from tfinspect.formats.snapshots import AnyVersion, Snapshot
-from tfinspect.formats.sniff import blaming, impostor
-from tfinspect.formats.table import Table
 
 VERSION = 1
 MAX_SHARDS = 100_000  # the file names have five digits

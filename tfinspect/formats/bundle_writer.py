@@ -5,10 +5,10 @@ from typing import BinaryIO
 
 from tensorboard.compat.proto.tensor_shape_pb2 import TensorShapeProto
 
-from tfinspect.core import crc, dtypes
-from tfinspect.core.tensors import Array, Box, Shape, box_index, bytes_of
 from tfinspect.formats import blobs, bundle, protos, slices, table
 from tfinspect.formats.protos import Message
+from tfinspect.model import crc, dtypes
+from tfinspect.model.tensors import Array, Box, Shape, box_index, bytes_of
 
 
 class BundleWriter:

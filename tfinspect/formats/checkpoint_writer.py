@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from tfinspect.core.errors import InputError, OutputError, UsageError
 from tfinspect.formats import output, protos, storage
 from tfinspect.formats.bundle import Bundle, shard_path
 from tfinspect.formats.bundle_writer import BundleWriter
 from tfinspect.formats.locate import STATE_FILE, prefixes_in, unless_latest, v1_checkpoint_at
 from tfinspect.formats.stores import KERAS_ENDINGS
+from tfinspect.model.errors import InputError, OutputError, UsageError
 
 
 def checkpoint_prefix(out: str) -> str:

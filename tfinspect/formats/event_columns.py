@@ -14,11 +14,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tfinspect.core import dtypes
-from tfinspect.core.tensors import Array
 from tfinspect.formats import varint
 from tfinspect.formats.record_blocks import MAX_SMALL, Single, Table
 from tfinspect.formats.records import CHECKSUM_BYTES
+from tfinspect.model import dtypes
+from tfinspect.model.tensors import Array
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator

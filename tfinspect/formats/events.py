@@ -11,13 +11,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tfinspect.core.errors import FormatError
-from tfinspect.core.tensors import Array, bytes_of
 from tfinspect.formats import storage
 from tfinspect.formats.event_columns import Columns, by_column
 from tfinspect.formats.record_blocks import Single, Table, read_records
 from tfinspect.formats.records import Gap, RecordFile
 from tfinspect.formats.summaries import plugin_by_form, plugin_of, scalar_of, tag_of
+from tfinspect.model.errors import FormatError
+from tfinspect.model.tensors import Array, bytes_of
 
 if TYPE_CHECKING:
     from tfinspect.formats.protos import Message

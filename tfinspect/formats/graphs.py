@@ -10,12 +10,12 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
-from tfinspect.core.errors import AccessError, InputError
 from tfinspect.formats import protos, records, storage
 from tfinspect.formats.locate import SAVED_MODEL_FILES, locate
 from tfinspect.formats.protos import Message
 from tfinspect.formats.sniff import blaming, impostor, orbax_folder
 from tfinspect.formats.table import is_table
+from tfinspect.model.errors import AccessError, InputError
 
 MAX_GRAPH_BYTES = 1 << 31  # protobuf's own limit
 _TEXT_ROOTS = {

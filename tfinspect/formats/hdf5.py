@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from tfinspect.core import dtypes
-from tfinspect.core.errors import DamageError, InputError, LimitError
-from tfinspect.core.tensors import CHUNK_BYTES, Array, TensorInfo, TensorStore, bytes_of
 from tfinspect.formats import storage
 from tfinspect.formats.keras_archive import MAX_EXPANSION, MAX_JSON_BYTES, Extent, KerasArchive
 from tfinspect.formats.sniff import blaming, past_limit
+from tfinspect.model import dtypes
+from tfinspect.model.errors import DamageError, InputError, LimitError
+from tfinspect.model.tensors import CHUNK_BYTES, Array, TensorInfo, TensorStore, bytes_of
 
 MAX_DEPTH = 200
 _AT_ONCE = 1 << 23

@@ -9,12 +9,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfinspect.core import crc, dtypes
-from tfinspect.core.errors import OutputError
-from tfinspect.core.tensors import Array, bytes_of
 from tfinspect.formats import output
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.formats.keras_archive import WEIGHTS
+from tfinspect.model import crc, dtypes
+from tfinspect.model.errors import OutputError
+from tfinspect.model.tensors import Array, bytes_of
 
 _NAMES_PER_ATTRIBUTE_BYTES = 60_000  # HDF5 allows 64 kB, and Keras reads `names0`, `names1` and so on past that
 

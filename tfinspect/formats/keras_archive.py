@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tfinspect.core.errors import DamageError, InputError
-from tfinspect.core.tensors import CHUNK_BYTES
 from tfinspect.formats import storage
 from tfinspect.formats.snapshots import Snapshot
+from tfinspect.model.errors import DamageError, InputError
+from tfinspect.model.tensors import CHUNK_BYTES
 
 WEIGHTS, CONFIG, METADATA = "model.weights.h5", "config.json", "metadata.json"
 MAX_JSON_BYTES = 1 << 28

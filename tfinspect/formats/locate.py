@@ -6,11 +6,11 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from tfinspect.core.errors import AccessError, InputError
-from tfinspect.core.words import some
 from tfinspect.formats import protos, storage
 from tfinspect.formats.sniff import SAVED_MODEL_EXTRAS, impostor, orbax_folder
 from tfinspect.formats.table import is_table
+from tfinspect.model.errors import AccessError, InputError
+from tfinspect.model.words import some
 
 STATE_FILE = "checkpoint"
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from tfinspect.core import dtypes
-from tfinspect.core.errors import FormatError
-from tfinspect.core.tensors import Shape, TensorStore
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.formats.sniff import blaming
+from tfinspect.model import dtypes
+from tfinspect.model.errors import FormatError
+from tfinspect.model.tensors import Shape, TensorStore
 
 KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE = "VARIABLE_VALUE"

@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from tfinspect.core.errors import OutputError
 from tfinspect.formats.locate import files_with
 from tfinspect.formats.locking import locked
 from tfinspect.formats.permissions import copy_permissions
 from tfinspect.formats.storage import UNFINISHED, PathLike, as_path, is_url, path_text
+from tfinspect.model.errors import OutputError
 
 _STANDARD_STREAMS = (0, 1, 2)
 

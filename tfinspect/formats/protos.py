@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from tensorboard.compat.proto import meta_graph_pb2
 
-from tfinspect.core.errors import FormatError, LimitError
-from tfinspect.core.tensors import Shape
+from tfinspect.model.errors import FormatError, LimitError
+from tfinspect.model.tensors import Shape
 
 Message: TypeAlias = Any
 

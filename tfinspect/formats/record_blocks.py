@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.core import crc
-from tfinspect.core.tensors import Array
 from tfinspect.formats.records import CHECKSUM_BYTES, FRAME_BYTES, HEADER_BYTES, RecordFile
+from tfinspect.model import crc
+from tfinspect.model.tensors import Array
 
 MAX_SMALL = 2047  # payload bytes
 _BLOCK_BYTES = 1 << 21

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from io import BufferedReader
 from typing import NamedTuple
 
-from tfinspect.core import crc
-from tfinspect.core.tensors import CHUNK_BYTES
 from tfinspect.formats import storage
 from tfinspect.formats.snapshots import Snapshot
+from tfinspect.model import crc
+from tfinspect.model.tensors import CHUNK_BYTES
 
 _HEADER = struct.Struct("<QI")
 HEADER_BYTES, CHECKSUM_BYTES = _HEADER.size, 4

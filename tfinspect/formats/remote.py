@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from tfinspect.core.errors import AccessError, MissingDependencyError
-from tfinspect.core.urls import hide_secrets
 from tfinspect.formats.versions import Version, changed
+from tfinspect.model.errors import AccessError, MissingDependencyError
+from tfinspect.model.urls import hide_secrets
 
 URL_START = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}

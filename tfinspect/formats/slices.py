@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tfinspect.core import dtypes
-from tfinspect.core.errors import FormatError
-from tfinspect.core.tensors import Array, Box, Shape, TensorInfo, box_index, box_shape
 from tfinspect.formats.protos import Message
+from tfinspect.model import dtypes
+from tfinspect.model.errors import FormatError
+from tfinspect.model.tensors import Array, Box, Shape, TensorInfo, box_index, box_shape
 
 WHOLE_AXIS = -1
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tfinspect.core.errors import AccessError
 from tfinspect.formats import remote
 from tfinspect.formats.remote import is_url
 from tfinspect.formats.versions import Version, changed, version_on_disk
+from tfinspect.model.errors import AccessError
 
 _START_BYTES = 1 << 12  # holds an event file's first events with their times, which no other file has
 _NO_WAITING = getattr(os, "O_NONBLOCK", 0)  # a pipe may have taken the file's place

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
 
-from tfinspect.core.errors import DamageError, FormatError, InputError, LimitError
 from tfinspect.formats import records, storage
+from tfinspect.model.errors import DamageError, FormatError, InputError, LimitError
 
 SAVED_MODEL_EXTRAS = ("keras_metadata.pb", "fingerprint.pb")
 _UNPACK = "Unpack it and name what is inside."

@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from io import BufferedReader
 
-from tfinspect.core.errors import InputError, UsageError
-from tfinspect.core.urls import has_secret, without_secret
 from tfinspect.formats import remote
 from tfinspect.formats.remote import is_url as is_url
 from tfinspect.formats.snapshots import AnyVersion, GrowingSnapshot, Snapshot, unreadable
+from tfinspect.model.errors import InputError, UsageError
+from tfinspect.model.urls import has_secret, without_secret
 
 UNFINISHED = ".tfinspect-unfinished-"  # starts the name of a folder that output is staged in
 _SYSTEM_FOLDER = "lost+found"  # at the top of a disk, for its administrator alone

@@ -3,15 +3,15 @@
 import os
 import re
 
-from tfinspect.core.errors import AccessError, InputError
-from tfinspect.core.names import natural_order
-from tfinspect.core.tensors import TensorStore
-from tfinspect.core.words import some
 from tfinspect.formats import storage
 from tfinspect.formats.bundle import Bundle
 from tfinspect.formats.locate import SAVED_MODEL_FILES, locate, prefixes_in
 from tfinspect.formats.sniff import impostor, is_keras_archive
 from tfinspect.formats.v1 import V1Checkpoint
+from tfinspect.model.errors import AccessError, InputError
+from tfinspect.model.names import natural_order
+from tfinspect.model.tensors import TensorStore
+from tfinspect.model.words import some
 
 KERAS_ENDINGS = (".h5", ".hdf5", ".keras", ".weights.json")
 _HDF5 = b"\x89HDF\r\n\x1a\n"

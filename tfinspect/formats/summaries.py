@@ -6,7 +6,7 @@ import math
 import struct
 from typing import TYPE_CHECKING
 
-from tfinspect.core import dtypes
+from tfinspect.model import dtypes
 
 if TYPE_CHECKING:
     from tfinspect.formats.protos import Message

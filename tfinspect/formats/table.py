@@ -12,9 +12,9 @@ import struct
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from tfinspect.core import crc
-from tfinspect.core.errors import FormatError, LimitError
 from tfinspect.formats import storage, varint
+from tfinspect.model import crc
+from tfinspect.model.errors import FormatError, LimitError
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 MAX_KEY_BYTES = 1 << 14

@@ -2,10 +2,10 @@
 
 import math
 
-from tfinspect.core import dtypes
-from tfinspect.core.errors import FormatError
-from tfinspect.core.tensors import MAX_FRESH_BYTES, Array
 from tfinspect.formats.protos import Message, stored_shape
+from tfinspect.model import dtypes
+from tfinspect.model.errors import FormatError
+from tfinspect.model.tensors import MAX_FRESH_BYTES, Array
 
 
 def listed_values(tensor: Message, dtype: str) -> Array:

@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tfinspect.core import dtypes
-from tfinspect.core.errors import FormatError
-from tfinspect.core.tensors import Array, Box, TensorInfo, TensorStore, box_shape, fixed_size, whole
 from tfinspect.formats import protos, slices
 from tfinspect.formats.sniff import blaming
 from tfinspect.formats.table import Table
 from tfinspect.formats.tensor_proto import listed_values
+from tfinspect.model import dtypes
+from tfinspect.model.errors import FormatError
+from tfinspect.model.tensors import Array, Box, TensorInfo, TensorStore, box_shape, fixed_size, whole
 
 
 class V1Checkpoint(TensorStore):

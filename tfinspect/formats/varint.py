@@ -1,6 +1,6 @@
 """Protobuf's variable-length integers, as tables and string tensors use them outside any message."""
 
-from tfinspect.core.errors import FormatError
+from tfinspect.model.errors import FormatError
 
 
 def decode(data: bytes, position: int) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from tfinspect.core.errors import ChangedError
+from tfinspect.model.errors import ChangedError
 
 
 class Version(NamedTuple):

@@ -1,1 +1,1 @@
-"""Live models, asked through their own libraries what they save and how they load."""
+"""One package for each kind of model, which reads it as a Graph and asks a live one what it saves and loads."""

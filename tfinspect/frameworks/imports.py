@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from tfinspect.core.errors import MissingDependencyError
+from tfinspect.model.errors import MissingDependencyError
 
 INSTALL = 'Install it with `pip install tensorflow`, or `pip install ".[tf]"` in a clone of tfinspect.'
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfinspect.core import dtypes
-from tfinspect.core.tensors import Array, Shape
-from tfinspect.layers.config import settings_digest
+from tfinspect.frameworks.keras.config import settings_digest
+from tfinspect.model import dtypes
+from tfinspect.model.tensors import Array, Shape
 
 _PLAIN = (str, int, float, bool)
 _VARIABLE_CLASSES = (

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.core.tensors import Array
-from tfinspect.core.wiring import ANY_PORT, KERNEL, reachable
 from tfinspect.matching.blocks import (
     Block,
     Blocks,
@@ -23,6 +21,8 @@ from tfinspect.matching.blocks import (
     preceding_blocks,
 )
 from tfinspect.matching.sides import Side
+from tfinspect.model.tensors import Array
+from tfinspect.model.wiring import ANY_PORT, KERNEL, reachable
 
 MAX_CELLS, MAX_LINKS = 25_000_000, 250_000
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tfinspect.core.wiring import KERNEL, Step
 from tfinspect.matching.sides import Side
+from tfinspect.model.wiring import KERNEL, Step
 
 
 class Block(NamedTuple):

@@ -5,17 +5,25 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
-from tfinspect.core import dtypes
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import is_usual_leaf, natural_order, says_something, scope_and_leaf, usual_leaf
-from tfinspect.core.tensors import Shape
-from tfinspect.core.wiring import Wiring
-from tfinspect.matching.state import Evidence, Matching, buckets, can_hold, known_as, spellings, unique_pairs
+from tfinspect.matching.correspondence import (
+    Correspondence,
+    Evidence,
+    buckets,
+    can_hold,
+    known_as,
+    spellings,
+    unique_pairs,
+)
+from tfinspect.model import dtypes
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.names import is_usual_leaf, natural_order, says_something, scope_and_leaf, usual_leaf
+from tfinspect.model.tensors import Shape
+from tfinspect.model.wiring import Wiring
 
 _LONGEST_SUFFIX = 12
 
 
-def match_chosen_names(matching: Matching, nameless: Collection[str]) -> None:
+def match_chosen_names(matching: Correspondence, nameless: Collection[str]) -> None:
     """A chosen name that both sides have, with a fitting shape, is the user's word. The `nameless` are left open."""
     mine = _by_unique_spelling(each for each in matching.model.variables.values() if each.name not in nameless)
     theirs = _by_unique_spelling(each for each in matching.saved.variables.values() if each.role != Role.AVERAGE)
@@ -53,7 +61,7 @@ def _by_unique_spelling(variables: Iterable[Variable]) -> dict[str, Variable]:
     return {spelling: found[0] for spelling, found in best.items() if len(found) == 1}
 
 
-def match_unchanged(matching: Matching) -> None:
+def match_unchanged(matching: Correspondence) -> None:
     """A graph that is the saved one, down to the names of its ops, has every variable where it was."""
 
     def weights(model: Model) -> list[object]:
@@ -80,7 +88,7 @@ class _Look(NamedTuple):
 class Leftovers:
     """The variables that the wiring did not place, or all of them if there is none."""
 
-    def __init__(self, matching: Matching, aligned: tuple[Wiring, Wiring] | None, by_position: bool) -> None:
+    def __init__(self, matching: Correspondence, aligned: tuple[Wiring, Wiring] | None, by_position: bool) -> None:
         self._matching, self._by_position = matching, by_position
         self._aligned = dict(zip((id(matching.model), id(matching.saved)), aligned, strict=True)) if aligned else {}
         self._contested = matching.doubted()

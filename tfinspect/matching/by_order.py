@@ -7,17 +7,17 @@ stores the layers inside a layer, do not.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from tfinspect.core.model import Model
-from tfinspect.core.names import natural_order
-from tfinspect.matching.state import Evidence, Matching
+from tfinspect.matching.correspondence import Correspondence, Evidence
+from tfinspect.model.description import Model
+from tfinspect.model.names import natural_order
 
 
-def settle_by_order(matching: Matching) -> None:
+def settle_by_order(matching: Correspondence) -> None:
     for mine, theirs in pairs_by_order(matching).items():
         matching.pair(mine, theirs, Evidence.USER)
 
 
-def pairs_by_order(matching: Matching) -> dict[str, str]:
+def pairs_by_order(matching: Correspondence) -> dict[str, str]:
     """For each group that has as many variables as candidates."""
     doubts = {
         name: candidates
@@ -53,14 +53,14 @@ def _connected(doubts: Mapping[str, tuple[str, ...]]) -> list[tuple[list[str], s
     return list({id(group): group for group in group_of.values()}.values())
 
 
-def _by_counter(matching: Matching, side: Model, names: Sequence[str]) -> list[str]:
+def _by_counter(matching: Correspondence, side: Model, names: Sequence[str]) -> list[str]:
     """The order that generated names record, if they differ in nothing but their counters."""
     if len({matching.names.stem(name) for name in names}) > 1:
         return []
     return sorted(names, key=natural_order)
 
 
-def _by_position(matching: Matching, side: Model, names: Sequence[str]) -> list[str]:
+def _by_position(matching: Correspondence, side: Model, names: Sequence[str]) -> list[str]:
     """The order of a graph's variables, or of the layers in one list."""
     wanted = set(names)
     if not any(side.variables[name].aliases for name in names):

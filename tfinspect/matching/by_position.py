@@ -7,10 +7,10 @@ it did there, so look-alikes that could have changed places unseen remain ambigu
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from tfinspect.core.model import Listed, Model
-from tfinspect.core.names import is_default, split_counter
-from tfinspect.core.wiring import ANY_PORT, Step, Wiring, main_first
-from tfinspect.matching.state import Evidence, Matching, can_hold
+from tfinspect.matching.correspondence import Correspondence, Evidence, can_hold
+from tfinspect.model.description import Listed, Model
+from tfinspect.model.names import is_default, split_counter
+from tfinspect.model.wiring import ANY_PORT, Step, Wiring, main_first
 
 _MOST_UNPLACED = 64
 
@@ -44,7 +44,7 @@ def _chains(side: Model, chain_of: Callable[[Model, Listed], tuple[str, Hashable
     return Wiring(steps)
 
 
-def doubt_unseen_swaps(matching: Matching) -> None:
+def doubt_unseen_swaps(matching: Correspondence) -> None:
     """Take back matches by position between look-alikes that differ in their settings or their order of creation."""
     saved_layer = {name: layer for layer in matching.saved.listed for _, name in layer.weights}
     for layer in matching.model.listed:
@@ -74,11 +74,11 @@ def doubt_unseen_swaps(matching: Matching) -> None:
     _doubt_heads(matching, alike.values())
 
 
-def _still_placed(matching: Matching, groups: Iterable[list[Listed]]) -> list[list[Listed]]:
+def _still_placed(matching: Correspondence, groups: Iterable[list[Listed]]) -> list[list[Listed]]:
     return [layers for layers in groups if all(name in matching.pairs for each in layers for _, name in each.weights)]
 
 
-def _doubt_heads(matching: Matching, groups: Iterable[list[Listed]]) -> None:
+def _doubt_heads(matching: Correspondence, groups: Iterable[list[Listed]]) -> None:
     """Keras lists the layers of several heads by depth and by output, so an edit to one can reorder the others."""
     model, wiring = matching.model, matching.model.wiring
     kernels = [layer.weights[0][1] for layer in model.listed]
@@ -90,7 +90,7 @@ def _doubt_heads(matching: Matching, groups: Iterable[list[Listed]]) -> None:
                 _doubt(matching, layers)
 
 
-def _doubt_side_branches(matching: Matching) -> None:
+def _doubt_side_branches(matching: Correspondence) -> None:
     """An unplaced layer may be an old one with a wider input, whose place a new one beside or before it took."""
     wiring, variables = matching.model.wiring or Wiring([]), matching.model.variables
     shapes = {index: variables[wiring.steps[index].weights[0][1]].shape or () for index in wiring.weighted}
@@ -105,7 +105,7 @@ def _doubt_side_branches(matching: Matching) -> None:
                 _contest(matching, wiring.steps[other], wiring.steps[index])
 
 
-def _contest(matching: Matching, placed: Step, rival: Step) -> None:
+def _contest(matching: Correspondence, placed: Step, rival: Step) -> None:
     for port, name in (each for each in placed.weights if each[1] in matching.pairs):
         source = matching.saved.variables[matching.pairs[name]]
         rivals = (each for role, each in rival.weights if role == port and matching.is_open(each))
@@ -134,6 +134,6 @@ def _creation_order(layers: Sequence[Listed]) -> list[int]:
     return sorted(range(len(names)), key=names.__getitem__)
 
 
-def _doubt(matching: Matching, layers: Sequence[Listed]) -> None:
+def _doubt(matching: Correspondence, layers: Sequence[Listed]) -> None:
     for names in zip(*([name for _, name in layer.weights] for layer in layers), strict=True):
         matching.doubt(names, tuple(matching.pairs[name] for name in names))

@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from tfinspect.core.model import Role, Variable
-from tfinspect.core.names import says_something
-from tfinspect.core.wiring import BIAS, Wiring
+from tfinspect.matching.correspondence import Correspondence, Evidence, can_hold, known_as, unique_pairs
 from tfinspect.matching.sides import Side, Union, mark_landmarks, same_places
-from tfinspect.matching.state import Evidence, Matching, can_hold, known_as, unique_pairs
 from tfinspect.matching.sweeps import without_sweep
 from tfinspect.matching.ties import Group, TieBreaker
 from tfinspect.matching.widths import doubt_chance_widths
+from tfinspect.model.description import Role, Variable
+from tfinspect.model.names import says_something
+from tfinspect.model.wiring import BIAS, Wiring
 
 if TYPE_CHECKING:
     from tfinspect.matching.align import Link
@@ -24,13 +24,13 @@ _FEWEST_GATE_WEIGHTS = 6
 Candidates = Mapping[str, Sequence[str]]
 
 
-def match_by_wiring(matching: Matching, wiring: Wiring, saved_wiring: Wiring, whole: bool) -> bool:
+def match_by_wiring(matching: Correspondence, wiring: Wiring, saved_wiring: Wiring, whole: bool) -> bool:
     """Returns False if the wirings differ and are too large to align. They are not `whole` if only chains of layers."""
     return _WiringMatcher(matching, Side(matching.model, wiring), Side(matching.saved, saved_wiring), whole).run()
 
 
 class _WiringMatcher:
-    def __init__(self, matching: Matching, mine: Side, theirs: Side, whole: bool) -> None:
+    def __init__(self, matching: Correspondence, mine: Side, theirs: Side, whole: bool) -> None:
         self._matching, self._mine, self._theirs, self._whole = matching, mine, theirs, whole
         self._told = set(matching.taken)
         self._maybe_new: set[str] = set()
@@ -289,7 +289,7 @@ class _WiringMatcher:
 
 
 def _unchanged_scopes(
-    matching: Matching, mine: Sequence[Variable], theirs: Sequence[Variable]
+    matching: Correspondence, mine: Sequence[Variable], theirs: Sequence[Variable]
 ) -> Iterator[tuple[Variable, Variable]]:
     """The weights of each chosen outer scope that holds the same names and shapes on both sides, as a head may."""
     scopes: dict[str, tuple[dict[Hashable, Variable], dict[Hashable, Variable]]] = defaultdict(lambda: ({}, {}))

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import scope_and_leaf, split_counter
-from tfinspect.matching.state import Evidence, Matching
+from tfinspect.matching.correspondence import Correspondence, Evidence
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.names import scope_and_leaf, split_counter
 
 
-def match_followers(matching: Matching) -> None:
+def match_followers(matching: Correspondence) -> None:
     companions = defaultdict(list)
     for variable in _followers(matching.saved):
         if variable.role in (Role.SLOT, Role.AVERAGE) and variable.owners:
@@ -62,7 +62,7 @@ def _followers(model: Model) -> list[Variable]:
     ]
 
 
-def _same_team(matching: Matching, mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+def _same_team(matching: Correspondence, mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
     """Weights that were added or removed do not count."""
     return {matching.counterpart(name) for name in mine} - {None} == matching.taken.intersection(theirs)
 
@@ -87,7 +87,7 @@ def _position(slot: str) -> int | str:
     return slot.partition("/")[2] or split_counter(slot)[1]
 
 
-def _match_shared_state(matching: Matching, variables: list[Variable]) -> None:
+def _match_shared_state(matching: Correspondence, variables: list[Variable]) -> None:
     """State such as `beta1_power` follows the weights that its optimizer trains."""
     by_slot = defaultdict(list)
     followers = _followers(matching.saved)

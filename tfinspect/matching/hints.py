@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfinspect.core.errors import UsageError
-from tfinspect.core.model import Model, Variable
-from tfinspect.core.names import not_found
-from tfinspect.core.words import shape_text
-from tfinspect.matching.state import can_hold
+from tfinspect.matching.correspondence import can_hold
+from tfinspect.model.description import Model, Variable
+from tfinspect.model.errors import UsageError
+from tfinspect.model.names import not_found
+from tfinspect.model.words import shape_text
 
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 

@@ -4,20 +4,20 @@ from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from tfinspect.core.model import Model
 from tfinspect.matching.by_name import Leftovers, match_chosen_names, match_unchanged
 from tfinspect.matching.by_order import settle_by_order
 from tfinspect.matching.by_position import chains, doubt_unseen_swaps
 from tfinspect.matching.by_wiring import match_by_wiring
+from tfinspect.matching.correspondence import Correspondence, Evidence
 from tfinspect.matching.followers import match_followers
 from tfinspect.matching.hints import Hints
 from tfinspect.matching.optimizers import match_state_lists
 from tfinspect.matching.ports import with_ports_of
 from tfinspect.matching.renumbering import doubt_contradictions, possibly_renumbered
 from tfinspect.matching.rivals import doubt_rivalled
-from tfinspect.matching.state import Evidence, Matching
 from tfinspect.matching.tables import match_tables
 from tfinspect.matching.widths import doubt_growing_widths
+from tfinspect.model.description import Model
 
 
 class Known(NamedTuple):
@@ -27,7 +27,7 @@ class Known(NamedTuple):
     evidence: Evidence = Evidence.UNCHANGED
 
 
-def match(model: Model, saved: Model, hints: Hints, known: Known | None = None) -> Matching:
+def match(model: Model, saved: Model, hints: Hints, known: Known | None = None) -> Correspondence:
     known = known or Known()
     saved = with_ports_of(model, saved)
     matching = _match_weights(model, saved, hints, known)
@@ -41,8 +41,10 @@ def match(model: Model, saved: Model, hints: Hints, known: Known | None = None) 
     return matching
 
 
-def _match_weights(model: Model, saved: Model, hints: Hints, known: Known, nameless: Collection[str] = ()) -> Matching:
-    matching = Matching(model, saved)
+def _match_weights(
+    model: Model, saved: Model, hints: Hints, known: Known, nameless: Collection[str] = ()
+) -> Correspondence:
+    matching = Correspondence(model, saved)
     matching.declared_new = hints.new_variables(model)
     for mine, theirs in hints.pairs(model, saved, matching.declared_new).items():
         matching.pair(mine, theirs, Evidence.USER)
@@ -67,12 +69,3 @@ def _match_weights(model: Model, saved: Model, hints: Hints, known: Known, namel
     if model.wiring:
         doubt_growing_widths(matching, model.wiring)
     return matching
-
-
-def with_cells_for(layered: Model, model: Model) -> Model:
-    """`model` with its fused cells laid out as Keras's, if it is a graph and the other has Keras's recurrent layers."""
-    if not any(each.is_recurrent and each.aliases for each in layered.variables.values()):
-        return model
-    from tfinspect.dataflow.cells import with_keras_cells
-
-    return with_keras_cells(model)

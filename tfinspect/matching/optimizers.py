@@ -11,13 +11,13 @@ saved shapes, the two lists correspond. Saved over `a, b` and now built over `a,
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tfinspect.core.model import ListedState, Model, StateList, Variable
-from tfinspect.core.names import scope_and_leaf
-from tfinspect.core.tensors import fits
-from tfinspect.matching.state import Evidence, Matching
+from tfinspect.matching.correspondence import Correspondence, Evidence
+from tfinspect.model.description import ListedState, Model, StateList, Variable
+from tfinspect.model.names import scope_and_leaf
+from tfinspect.model.tensors import fits
 
 
-def match_state_lists(matching: Matching) -> None:
+def match_state_lists(matching: Correspondence) -> None:
     free = list(matching.saved.optimizers)
     for mine in matching.model.optimizers:
         if (theirs := _saved_optimizer(matching, mine, free)) is not None:
@@ -25,7 +25,7 @@ def match_state_lists(matching: Matching) -> None:
             _match_lists(matching, mine, theirs)
 
 
-def _saved_optimizer(matching: Matching, mine: StateList, free: Sequence[StateList]) -> StateList | None:
+def _saved_optimizer(matching: Correspondence, mine: StateList, free: Sequence[StateList]) -> StateList | None:
     """The one that trained the same weights or, failing that, the one in the same place or the only one."""
     options = [theirs for theirs in free if mine.could_be(theirs)]
     sources = {matching.counterpart(name) for name in mine.owners}
@@ -38,7 +38,7 @@ def _saved_optimizer(matching: Matching, mine: StateList, free: Sequence[StateLi
     return next((theirs for theirs in options if theirs.path == mine.path), None)
 
 
-def _match_lists(matching: Matching, mine: StateList, theirs: StateList) -> None:
+def _match_lists(matching: Correspondence, mine: StateList, theirs: StateList) -> None:
     unplaced = _slots_without_owner(matching, theirs)
     trusts_owners = theirs.is_certain or mine.in_model_order
     pairs = None
@@ -54,11 +54,11 @@ def _match_lists(matching: Matching, mine: StateList, theirs: StateList) -> None
             matching.pair(name, source, Evidence.OWNER)
 
 
-def _slots_without_owner(matching: Matching, optimizer: StateList) -> bool:
+def _slots_without_owner(matching: Correspondence, optimizer: StateList) -> bool:
     return any(not each.owner and matching.saved.variables[each.name].shape for each in optimizer.state)
 
 
-def _weights_stayed(matching: Matching, mine: StateList) -> bool:
+def _weights_stayed(matching: Correspondence, mine: StateList) -> bool:
     """Whether every weight that has saved values gets them from the stock loader."""
     weights = mine.owners or [name for name, each in matching.model.variables.items() if each.role.stands_alone]
     return matching.doubts.keys().isdisjoint(weights) and all(
@@ -68,7 +68,7 @@ def _weights_stayed(matching: Matching, mine: StateList) -> bool:
     )
 
 
-def _kept_their_order(matching: Matching, mine: StateList) -> bool:
+def _kept_their_order(matching: Correspondence, mine: StateList) -> bool:
     """Whether the trained weights are all placed, in an order that the saved layers' positions allow."""
     if not mine.owners or not matching.doubts.keys().isdisjoint(mine.owners):
         return False
@@ -85,7 +85,7 @@ def _kept_their_order(matching: Matching, mine: StateList) -> bool:
     return all(numbers == sorted(numbers) for numbers in positions.values())
 
 
-def _by_place(matching: Matching, mine: StateList, theirs: StateList) -> dict[str, str] | None:
+def _by_place(matching: Correspondence, mine: StateList, theirs: StateList) -> dict[str, str] | None:
     """Pair the lists one to one, without the slots of weights that were not saved or not trained."""
     saved = [each for each in mine.state if not each.owner or matching.counterpart(each.owner)]
     trained = [each for each in saved if not _was_frozen(matching, each.owner)]
@@ -101,12 +101,12 @@ def _by_place(matching: Matching, mine: StateList, theirs: StateList) -> dict[st
     return None
 
 
-def _was_frozen(matching: Matching, weight: str) -> bool:
+def _was_frozen(matching: Correspondence, weight: str) -> bool:
     source = matching.counterpart(weight)
     return source is not None and not matching.saved.variables[source].trainable
 
 
-def _agree(matching: Matching, mine: ListedState, theirs: ListedState) -> bool:
+def _agree(matching: Correspondence, mine: ListedState, theirs: ListedState) -> bool:
     if mine.kind and theirs.kind and mine.kind != theirs.kind:
         return False
     if mine.owner and mine.owner not in matching.pairs:  # it starts afresh, and may have changed shape
@@ -114,7 +114,7 @@ def _agree(matching: Matching, mine: ListedState, theirs: ListedState) -> bool:
     return fits(matching.model.variables[mine.name].shape, matching.saved.variables[theirs.name].shape)
 
 
-def _by_owner(matching: Matching, mine: StateList, theirs: StateList) -> dict[str, str]:
+def _by_owner(matching: Correspondence, mine: StateList, theirs: StateList) -> dict[str, str]:
     saved_slots = theirs.slots_by_owner
     pairs = {}
     for owner, slots in mine.slots_by_owner.items():
@@ -136,7 +136,7 @@ def _same_kinds(mine: Sequence[ListedState], theirs: Sequence[ListedState]) -> d
     return {own.name: other.name for own, other in pairs}
 
 
-def _scalars(matching: Matching, mine: StateList, theirs: StateList) -> dict[str, str]:
+def _scalars(matching: Correspondence, mine: StateList, theirs: StateList) -> dict[str, str]:
     """They correspond in order if both optimizers have as many. Otherwise the step does, and those of one name."""
     own, other = _unowned_scalars(matching.model, mine), _unowned_scalars(matching.saved, theirs)
     if len(own) == len(other):
@@ -152,7 +152,7 @@ def _unowned_scalars(side: Model, optimizer: StateList) -> list[Variable]:
 
 
 def _doubt_the_rest(
-    matching: Matching, mine: StateList, theirs: StateList, pairs: dict[str, str], has_unplaced: bool
+    matching: Correspondence, mine: StateList, theirs: StateList, pairs: dict[str, str], has_unplaced: bool
 ) -> None:
     """A slot is no surer than its weight, and what the stock loader puts in it may be right if nothing is known."""
     by_shape = defaultdict(list)

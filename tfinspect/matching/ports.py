@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from tfinspect.core.model import Listed, Model
-from tfinspect.core.names import natural_order, scope_and_leaf, split_counter
-from tfinspect.core.wiring import Step, Wiring, main_first
+from tfinspect.model.description import Listed, Model
+from tfinspect.model.names import natural_order, scope_and_leaf, split_counter
+from tfinspect.model.wiring import Step, Wiring, main_first
 
 Weights = Sequence[tuple[str, str]]
 """Ports and variables."""

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 
-from tfinspect.matching.state import Evidence, Matching, known_as
+from tfinspect.matching.correspondence import Correspondence, Evidence, known_as
 
 _NUMBER = re.compile(r"\d+")
 
 
-def possibly_renumbered(matching: Matching) -> set[str]:
+def possibly_renumbered(matching: Correspondence) -> set[str]:
     """The variables that were matched by a numbered name whose family gained or lost members."""
     families: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
     for side, model in enumerate((matching.model, matching.saved)):
@@ -22,7 +22,7 @@ def possibly_renumbered(matching: Matching) -> set[str]:
     }
 
 
-def doubt_contradictions(by_name: Matching, by_wiring: Matching, suspects: set[str]) -> None:
+def doubt_contradictions(by_name: Correspondence, by_wiring: Correspondence, suspects: set[str]) -> None:
     """If the wiring alone is sure of another source for one of the suspects, doubt all that the two disagree on."""
     if all(by_wiring.pairs.get(name) in (None, by_name.pairs.get(name)) for name in suspects):
         return

@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 from itertools import product
 
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import scope_and_leaf
-from tfinspect.core.wiring import Wiring
-from tfinspect.matching.state import Evidence, Matching, buckets, can_hold
+from tfinspect.matching.correspondence import Correspondence, Evidence, buckets, can_hold
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.names import scope_and_leaf
+from tfinspect.model.wiring import Wiring
 
 _MOST_RIVALS = 64
 
 
-def doubt_rivalled(matching: Matching, wirings: tuple[Wiring, Wiring] | None) -> None:
+def doubt_rivalled(matching: Correspondence, wirings: tuple[Wiring, Wiring] | None) -> None:
     """`wirings` are the model's and the saved one, if both are known."""
     mine, theirs = wirings or (None, None)
     rivals = _Rivals(matching, _Layers(matching.model, mine), _Layers(matching.saved, theirs))
@@ -72,7 +72,7 @@ class _Layers:
 
 
 class _Rivals:
-    def __init__(self, matching: Matching, mine: _Layers, theirs: _Layers) -> None:
+    def __init__(self, matching: Correspondence, mine: _Layers, theirs: _Layers) -> None:
         self._matching, self._mine, self._theirs = matching, mine, theirs
 
     def _unused(self) -> list[Variable]:

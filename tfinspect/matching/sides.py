@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 
-from tfinspect.core.model import Model, Variable
-from tfinspect.core.names import scope_and_leaf, split_counter
-from tfinspect.core.wiring import ACTIVATIONS, Wiring, reachable
 from tfinspect.matching.partition import Partition
+from tfinspect.model.description import Model, Variable
+from tfinspect.model.names import scope_and_leaf, split_counter
+from tfinspect.model.wiring import ACTIVATIONS, Wiring, reachable
 
 _NEAR = 4
 _API_NAMES = frozenset(

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from tfinspect.core.wiring import ACTIVATIONS, Wiring
 from tfinspect.matching.blocks import closing_activation, enclosing_blocks, has_kernel
 from tfinspect.matching.sides import Side
+from tfinspect.model.wiring import ACTIVATIONS, Wiring
 
 
 def without_sweep(mine: Side, theirs: Side) -> Wiring | None:

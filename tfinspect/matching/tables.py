@@ -6,11 +6,11 @@ the weights beside it, or the inputs that are looked up in it.
 
 from collections.abc import Callable, Hashable
 
-from tfinspect.core.model import Role, Variable
-from tfinspect.matching.state import Evidence, Matching, buckets
+from tfinspect.matching.correspondence import Correspondence, Evidence, buckets
+from tfinspect.model.description import Role, Variable
 
 
-def match_tables(matching: Matching) -> None:
+def match_tables(matching: Correspondence) -> None:
     if not _open_tables(matching)[0]:
         return
 
@@ -45,12 +45,12 @@ def match_tables(matching: Matching) -> None:
                 matching.pair(table.name, empty[table.key], Evidence.SYMMETRY)
 
 
-def _weights_stayed(matching: Matching) -> bool:
+def _weights_stayed(matching: Correspondence) -> bool:
     mine, theirs = matching.model.variables, matching.saved.variables
     return all(mine[name].key == theirs[source].key for name, source in matching.pairs.items())
 
 
-def _open_tables(matching: Matching) -> tuple[list[Variable], list[Variable]]:
+def _open_tables(matching: Correspondence) -> tuple[list[Variable], list[Variable]]:
     mine = [each for each in matching.model.variables.values() if each.role == Role.TABLE]
     theirs = [each for each in matching.saved.variables.values() if each.role == Role.TABLE]
     return [each for each in mine if matching.is_open(each.name)], [
@@ -58,7 +58,7 @@ def _open_tables(matching: Matching) -> tuple[list[Variable], list[Variable]]:
     ]
 
 
-def _pair_unique(matching: Matching, feature: Callable[[Variable], Hashable], evidence: Evidence) -> None:
+def _pair_unique(matching: Correspondence, feature: Callable[[Variable], Hashable], evidence: Evidence) -> None:
     for mine, theirs in buckets(*_open_tables(matching), feature):
         if len(mine) == len(theirs) == 1 and mine[0].dtype == theirs[0].dtype:
             matching.pair(mine[0].name, theirs[0].name, evidence)

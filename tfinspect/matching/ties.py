@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
-from tfinspect.core.names import says_something
+from tfinspect.matching.correspondence import Correspondence, Evidence, known_as
 from tfinspect.matching.partition import Partition
 from tfinspect.matching.sides import Side, Union
-from tfinspect.matching.state import Evidence, Matching, known_as
+from tfinspect.model.names import says_something
 
 Group = tuple[list[str], list[str]]
 """Variables of the model, and the saved ones that they might be."""
@@ -15,7 +15,7 @@ Group = tuple[list[str], list[str]]
 class TieBreaker:
     """Each group has as many variables on one side as on the other, and only their order is in question."""
 
-    def __init__(self, matching: Matching, mine: Side, theirs: Side, groups: Sequence[Group]) -> None:
+    def __init__(self, matching: Correspondence, mine: Side, theirs: Side, groups: Sequence[Group]) -> None:
         self._matching, self._mine = matching, mine
         self._union = Union([mine, theirs], [range(len(mine.steps)), range(len(theirs.steps))])
         self._group_of = {

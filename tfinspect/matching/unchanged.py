@@ -7,9 +7,9 @@ are the model's, then the file is what the model itself would write. Each weight
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from tfinspect.core.model import Model
-from tfinspect.core.tensors import fits
-from tfinspect.core.wiring import Step, Wiring
+from tfinspect.model.description import Model
+from tfinspect.model.tensors import fits
+from tfinspect.model.wiring import Step, Wiring
 
 
 def is_one_to_one(model: Model, saved: Model, loaded: Mapping[str, str]) -> bool:

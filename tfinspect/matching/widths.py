@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
-from tfinspect.core.tensors import Shape
-from tfinspect.core.wiring import Wiring, reachable
+from tfinspect.matching.correspondence import Correspondence, Evidence, can_hold
 from tfinspect.matching.sides import Side, Union, same_places
-from tfinspect.matching.state import Evidence, Matching, can_hold
+from tfinspect.model.tensors import Shape
+from tfinspect.model.wiring import Wiring, reachable
 
 _MOST_OPTIONS = 64
 
 
-def doubt_chance_widths(matching: Matching, mine: Side, theirs: Side) -> None:
+def doubt_chance_widths(matching: Correspondence, mine: Side, theirs: Side) -> None:
     """If only widths changed, a layer that no longer fits in its own place may fit in another by chance."""
 
     def without_shapes(union: Union) -> Iterable[Hashable]:
@@ -37,7 +37,7 @@ def doubt_chance_widths(matching: Matching, mine: Side, theirs: Side) -> None:
             matching.reopen(name, fitting[name])
 
 
-def doubt_growing_widths(matching: Matching, wiring: Wiring) -> None:
+def doubt_growing_widths(matching: Correspondence, wiring: Wiring) -> None:
     """In a densely connected network each layer is a little wider than the last, so after a misfit any may fit."""
     steps, variables = wiring.steps, matching.model.variables
     concats = {index for index, step in enumerate(steps) if step.op == "Concat"}

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from tfinspect.core.errors import DamageError, RefusedError
 from tfinspect.formats import storage
 from tfinspect.formats.locate import unless_latest
 from tfinspect.formats.storage import PathLike
 from tfinspect.matching.hints import Hints
+from tfinspect.model.errors import DamageError, RefusedError
+from tfinspect.restoring.advice import make_report
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.hints import Rules, read_names, read_rules
-from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.plan import LoadPlan
 from tfinspect.restoring.report import Repaired, Report, Status
-from tfinspect.restoring.reporting import make_report
 from tfinspect.restoring.sources import open_saved
 from tfinspect.restoring.targets.base import LoaderOptions
 from tfinspect.restoring.targets.opening import open_target
@@ -126,11 +126,11 @@ def verify(checkpoint: PathLike, model: object, **options: Unpack[MatchOptions])
     return compare_live_values(_diagnose(checkpoint, model, False, options))
 
 
-def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> Repair:
+def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> LoadPlan:
     _reject_unknown(options, RepairOptions)
     salvage = options.get("salvage", False)
     diagnosis = _diagnose(checkpoint, model, salvage, options)  # otherwise checksums are verified while copying
-    repair = Repair(diagnosis, options.get("drop_optimizer", False), salvage, options.get("rounding", False))
+    repair = LoadPlan(diagnosis, options.get("drop_optimizer", False), salvage, options.get("rounding", False))
     with _offering_salvage(repair):
         repair.require_intact()
     return repair
@@ -153,7 +153,7 @@ def _reject_unknown(options: Iterable[str], known: type) -> None:
 
 
 @contextmanager
-def _offering_salvage(repair: Repair) -> Iterator[None]:
+def _offering_salvage(repair: LoadPlan) -> Iterator[None]:
     try:
         yield
     except DamageError as error:

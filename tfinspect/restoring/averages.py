@@ -7,9 +7,9 @@ and no moment of a gradient does.
 
 from collections.abc import Sequence
 
-from tfinspect.core.model import Model, Role, StateList, Variable
-from tfinspect.core.tensors import Array, TensorStore
-from tfinspect.layers.stock import STATISTICS
+from tfinspect.frameworks.objects.stock_layers import STATISTICS
+from tfinspect.model.description import Model, Role, StateList, Variable
+from tfinspect.model.tensors import Array, TensorStore
 
 AVERAGE = "average"
 _SAMPLE = 1024  # elements of each tensor

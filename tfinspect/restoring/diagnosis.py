@@ -4,14 +4,15 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from tfinspect.core.errors import UsageError
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import AVERAGE_SUFFIX
-from tfinspect.core.partitions import join_named_parts
-from tfinspect.core.tensors import Damage, Shape
+from tfinspect.frameworks.graphs.cells import with_cells_for
 from tfinspect.matching.arrangement.finding import find_rearrangements
 from tfinspect.matching.hints import Hints
-from tfinspect.matching.matcher import match, with_cells_for
+from tfinspect.matching.matcher import match
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.errors import UsageError
+from tfinspect.model.names import AVERAGE_SUFFIX
+from tfinspect.model.partitions import join_named_parts
+from tfinspect.model.tensors import Damage, Shape
 from tfinspect.restoring.averages import averages_by_value, labelled_averages
 from tfinspect.restoring.nan_watch import NanWatch
 from tfinspect.restoring.report import Failure, Finding, Row, Status, Verdict

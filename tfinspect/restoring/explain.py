@@ -4,10 +4,10 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import AVERAGE_SUFFIX, natural_order, split_counter
-from tfinspect.core.words import count, shape_text, some
-from tfinspect.matching.state import Evidence, Matching, known_as
+from tfinspect.matching.correspondence import Correspondence, Evidence, known_as
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.names import AVERAGE_SUFFIX, natural_order, split_counter
+from tfinspect.model.words import count, shape_text, some
 from tfinspect.restoring.averages import labelled_averages
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.report import Finding, Verdict
@@ -397,7 +397,7 @@ def _asks_for_average(variable: Variable) -> bool:
     return (variable.key or "").endswith(AVERAGE_SUFFIX)
 
 
-def _repeats(extra: Sequence[Variable], base: Sequence[Variable], matching: Matching) -> bool:
+def _repeats(extra: Sequence[Variable], base: Sequence[Variable], matching: Correspondence) -> bool:
     """Whether `extra` is one or more whole copies of `base`, by names without their counters and by shapes."""
     extras, bases = (
         Counter((matching.names.stem(each.name)[-1], each.shape) for each in side) for side in (extra, base)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfinspect.core.errors import InputError, UsageError
 from tfinspect.formats import storage
 from tfinspect.matching.hints import Rule, clean_name
+from tfinspect.model.errors import InputError, UsageError
 
 Rules = Mapping[str, str] | storage.PathLike | Iterable[storage.PathLike]
 """A mapping from variable to key, a `VARIABLE=KEY` rule, a file of such rules, or several rules and files."""

@@ -5,21 +5,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfinspect.core import dtypes
-from tfinspect.core.errors import FormatError, RefusedError
-from tfinspect.core.model import Variable
-from tfinspect.core.tensors import MAX_FRESH_BYTES, Array, fits, fixed_size
-from tfinspect.dataflow import ops
-from tfinspect.dataflow.describe import Graph
-from tfinspect.dataflow.flat import FlatGraph
-from tfinspect.dataflow.initializers import initial_node, lift
 from tfinspect.formats.protos import MAX_RANK
 from tfinspect.formats.sniff import blaming
 from tfinspect.formats.tensor_proto import constant_value
-from tfinspect.restoring.repair import assemble
+from tfinspect.frameworks.graphs import ops
+from tfinspect.frameworks.graphs.flat import FlatGraph
+from tfinspect.frameworks.graphs.initializers import initial_node, lift
+from tfinspect.frameworks.graphs.meta_graph import MetaGraph
+from tfinspect.model import dtypes
+from tfinspect.model.description import Variable
+from tfinspect.model.errors import FormatError, RefusedError
+from tfinspect.model.tensors import MAX_FRESH_BYTES, Array, fits, fixed_size
+from tfinspect.restoring.plan import assemble
 
 
-def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Array]":
+def initial_values(graph: MetaGraph, variables: Sequence[Variable]) -> "dict[str, Array]":
     declared = {name: (shape, each.dtype) for each in variables for name, shape in each.pieces}
     if sum(fixed_size(each.shape or (), each.dtype) for each in variables) > MAX_FRESH_BYTES:
         raise RefusedError(
@@ -31,7 +31,7 @@ def initial_values(graph: Graph, variables: Sequence[Variable]) -> "dict[str, Ar
             name: value for name in declared if (value := _constant(graph.flat, initial_node(graph, name))) is not None
         }
         if computed := [name for name in declared if name not in values]:
-            from tfinspect.frameworks.graphs.evaluate import evaluate
+            from tfinspect.frameworks.graphs.live.evaluate import evaluate
 
             values.update(zip(computed, evaluate(graph.path, computed, *lift(graph, computed)), strict=True))
         for name, (shape, dtype) in declared.items():

@@ -3,7 +3,7 @@
 import math
 import sys
 
-from tfinspect.core import dtypes
+from tfinspect.model import dtypes
 
 _WITHOUT_NUMPY = 1 << 21  # bytes; importing numpy takes longer than summing this much in Python
 _CODES = {"float32": "f", "float64": "d"}

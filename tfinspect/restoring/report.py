@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from tfinspect.core.model import Role
-from tfinspect.core.tensors import Shape
-from tfinspect.core.wiring import Wiring
-from tfinspect.display.displayed import Displayed
+from tfinspect.model.description import Role
+from tfinspect.model.displayed import Displayed
+from tfinspect.model.tensors import Shape
+from tfinspect.model.wiring import Wiring
 
 REPORT_FILE = "report.tfinspect.json"  # in a logdir
 
@@ -78,7 +78,7 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Report(Displayed):
-    view = "tfinspect.render.report:report_page"
+    view = "tfinspect.views.report:report_page"
 
     verdict: Verdict
     outcome: str  # what the stock loader does, in a sentence
@@ -108,7 +108,7 @@ class Report(Displayed):
 class Repaired(Displayed):
     """What `fix` wrote."""
 
-    view = "tfinspect.render.report:repaired_page"
+    view = "tfinspect.views.report:repaired_page"
 
     path: str  # what the model's loader takes
     files: tuple[str, ...]

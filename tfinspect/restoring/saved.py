@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import DamageError
-from tfinspect.core.model import Model, Role
-from tfinspect.core.tensors import TensorStore
 from tfinspect.formats import storage
 from tfinspect.formats.object_graph import ObjectGraph
+from tfinspect.model.description import Model, Role
+from tfinspect.model.errors import DamageError
+from tfinspect.model.tensors import TensorStore
 
 if TYPE_CHECKING:
-    from tfinspect.layers.keras_model import KerasModel
+    from tfinspect.frameworks.keras.keras_model import KerasModel
 
 _WORTH_FETCHING = 1 << 14  # bytes of one slot
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tfinspect.core.errors import RefusedError
-from tfinspect.core.words import some
 from tfinspect.matching.by_order import pairs_by_order
+from tfinspect.model.errors import RefusedError
+from tfinspect.model.words import some
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.report import Status
 

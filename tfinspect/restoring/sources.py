@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import AccessError, ChangedError, InputError
-from tfinspect.core.model import Model, Role, Variable, stored_variables
-from tfinspect.core.names import natural_order, scope_and_leaf
-from tfinspect.core.roles import assign_roles
-from tfinspect.core.tensors import TensorStore, fits
-from tfinspect.core.words import some
 from tfinspect.formats import graphs, storage
 from tfinspect.formats.object_graph import KEY as OBJECT_GRAPH_KEY
 from tfinspect.formats.stores import open_keras_file, open_store
+from tfinspect.model.description import Model, Role, Variable, stored_variables
+from tfinspect.model.errors import AccessError, ChangedError, InputError
+from tfinspect.model.names import natural_order, scope_and_leaf
+from tfinspect.model.roles import assign_roles
+from tfinspect.model.tensors import TensorStore, fits
+from tfinspect.model.words import some
 from tfinspect.restoring.saved import Saved
 
 if TYPE_CHECKING:
-    from tfinspect.dataflow.describe import Graph
+    from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 
 _WORTH_SORTING = 10_000  # keys; a longer list is for searching, not for reading
 _RECORDS_BEFORE_GRAPH = 100  # a writer logs its graph first
@@ -49,10 +49,12 @@ def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | Non
 
 def _open_layered(store: TensorStore, saved_graph: storage.PathLike | None) -> Saved:
     """A Keras file or an object checkpoint. Its wiring may come from another export of the same model."""
-    from tfinspect.layers.stored import stored_keras_model, stored_objects, with_exported_wiring
+    from tfinspect.frameworks.objects.stored import stored_objects, with_exported_wiring
 
     keras, objects = None, None
     if store.is_keras:
+        from tfinspect.frameworks.keras.stored import stored_keras_model
+
         keras = stored_keras_model(store)
         model = keras.model
     else:
@@ -115,10 +117,10 @@ def _same_weights(whole: Model, stored: Model) -> dict[str, str] | None:
     return names if len(set(names.values())) == len(theirs) else None
 
 
-def _describe(file: graphs.GraphFile) -> "Graph":
-    from tfinspect.dataflow.describe import Graph
+def _describe(file: graphs.GraphFile) -> "MetaGraph":
+    from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 
-    return Graph(file)
+    return MetaGraph(file)
 
 
 def _graph_at_hand(store: TensorStore, notes: list[str]) -> Model | None:
@@ -162,7 +164,7 @@ def _same_layers(first: Model, second: Model) -> bool:
     return layers(first) == layers(second)
 
 
-def _misfit(graph: "Graph", store: TensorStore) -> str | None:
+def _misfit(graph: "MetaGraph", store: TensorStore) -> str | None:
     """Why this graph cannot be the one that the checkpoint was saved from."""
     found = False
     for variable in graph.model.variables.values():

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.core.errors import RefusedError
-from tfinspect.core.model import Role, Variable
-from tfinspect.core.tensors import Array, bytes_of
-from tfinspect.display.displayed import Displayed
-from tfinspect.matching.state import Evidence
+from tfinspect.matching.correspondence import Evidence
+from tfinspect.model.description import Role, Variable
+from tfinspect.model.displayed import Displayed
+from tfinspect.model.errors import RefusedError
+from tfinspect.model.tensors import Array, bytes_of
 from tfinspect.restoring.averages import AVERAGE
 from tfinspect.restoring.commands import python_call
 from tfinspect.restoring.diagnosis import Diagnosis
-from tfinspect.restoring.repair import saved_value
+from tfinspect.restoring.plan import saved_value
 from tfinspect.restoring.report import Finding
 
 
@@ -49,7 +49,7 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Verification(Displayed):
-    view = "tfinspect.render.verification:verification_page"
+    view = "tfinspect.views.verification:verification_page"
 
     ok: bool  # every weight and table holds its own saved values or is declared new, and no slot holds another's
     variables: tuple[Held, ...]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tfinspect.scenarios as scenarios
-from tfinspect.core.errors import InputError, UsageError
 from tfinspect.formats import storage
+from tfinspect.model.errors import InputError, UsageError
 
 
 class Scenario(NamedTuple):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfinspect.core.errors import MissingDependencyError
-from tfinspect.core.tensors import Array
+from tfinspect.model.errors import MissingDependencyError
+from tfinspect.model.tensors import Array
 
 Examples = tuple[Array, ...]
 """Arrays of equal length, one for each placeholder: inputs and labels."""

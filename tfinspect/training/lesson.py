@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfinspect.display.page import Page
 from tfinspect.frameworks.imports import tensorflow
 from tfinspect.restoring.report import Report
 from tfinspect.training import data
 from tfinspect.training.mnist import load_mnist
 from tfinspect.training.record import Record, Result
 from tfinspect.training.run import Run
+from tfinspect.views.page import Page
 
 Size = TypeVar("Size")
 

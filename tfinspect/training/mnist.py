@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tfinspect.core.errors import InputError
-from tfinspect.core.tensors import Array
-from tfinspect.core.urls import has_secret, without_secret
 from tfinspect.formats import output, storage
 from tfinspect.formats.sniff import impostor
+from tfinspect.model.errors import InputError
+from tfinspect.model.tensors import Array
+from tfinspect.model.urls import has_secret, without_secret
 from tfinspect.training.data import Data, one_hot
 
 URL = "https://storage.googleapis.com/cvdf-datasets/mnist/"

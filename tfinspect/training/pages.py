@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfinspect.display.page import Cell, Page
+from tfinspect.views.page import Cell, Page
 
 if TYPE_CHECKING:
     from tfinspect.training.catalog import Scenario

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tfinspect.core.errors import InputError, OutputError, UsageError
-from tfinspect.display.data import as_data, json_text
 from tfinspect.formats import output, storage
+from tfinspect.model.errors import InputError, OutputError, UsageError
 from tfinspect.training.run_files import Stamps, stamp_files, written_by_run
+from tfinspect.views.json_data import as_data, json_text
 
 FILE = "run.json"
 VERSION = 1

@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Any
 
 import tfinspect
-from tfinspect.display.progress import progress_bar
 from tfinspect.formats.storage import event_files
 from tfinspect.frameworks.imports import tensorflow
+from tfinspect.inspection.progress import progress_bar
 from tfinspect.restoring.report import Report
 from tfinspect.training.data import Data, Examples, batches, endless_batches
 from tfinspect.training.record import Record

@@ -5,10 +5,9 @@ import runpy
 import textwrap
 from collections.abc import Callable
 
-from tfinspect.core.errors import InputError
-from tfinspect.display.page import Page
 from tfinspect.formats import output, storage
 from tfinspect.frameworks.imports import tensorflow
+from tfinspect.model.errors import InputError
 from tfinspect.restoring.live.builders import running_user_code
 from tfinspect.training.catalog import Scenario
 from tfinspect.training.lesson import Lesson
@@ -16,6 +15,7 @@ from tfinspect.training.mnist import load_mnist
 from tfinspect.training.pages import heading_page, results_page
 from tfinspect.training.record import FILE, Record, Settings, resume, set_aside
 from tfinspect.training.run import event_writer
+from tfinspect.views.page import Page
 
 
 def run_scenario(

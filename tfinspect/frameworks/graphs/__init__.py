@@ -1,1 +1,1 @@
-"""Live graphs and sessions."""
+"""TensorFlow graphs: their variables, their Saver and their forward computation."""

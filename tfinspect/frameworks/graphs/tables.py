@@ -1,47 +1,50 @@
-"""Read and fill the tables of a live session."""
+"""The hash tables and iterators that a graph's Saver restores."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
-from tfinspect.core.tensors import Array
-from tfinspect.dataflow.flat import FlatGraph
-from tfinspect.dataflow.saver import Request
+from tfinspect.formats.object_graph import state_type
+from tfinspect.frameworks.graphs import ops
+from tfinspect.frameworks.graphs.flat import FlatGraph
+from tfinspect.frameworks.graphs.saver import Request
+from tfinspect.model.description import Role, Variable
+from tfinspect.model.wiring import reachable
 
-_SAVEABLES = "saveable_objects"
-
-
-def default_requests(graph: Any, flat: FlatGraph) -> list[Request]:
-    """What a `Saver()` would read besides variables. Each tensor is exported by an op whose input is the table."""
-    requests = []
-    for spec in (spec for saveable in graph.get_collection(_SAVEABLES) for spec in saveable.specs):
-        table = next((flat.index.get(tensor.op.name) for tensor in spec.tensor.op.inputs), None)
-        requests.append(Request(spec.name, spec.dtype.name, None, table=table))
-    return requests
+_TO_AN_INPUT = 30  # hops
+_TO_A_WEIGHT = 4
 
 
-def saved_tensors(graph: Any) -> dict[str, Any]:
-    """The tensor that is saved under each key. An imported graph shows that only in its save ops."""
-    tensors = {spec.name: spec.tensor for saveable in graph.get_collection(_SAVEABLES) for spec in saveable.specs}
-    for op in graph.get_operations():
-        if op.type == "SaveV2" and op.inputs[1].op.type == "Const":
-            keys = op.inputs[1].op.get_attr("value").string_val
-            tensors.update((key.decode(), tensor) for key, tensor in zip(keys, op.inputs[3:], strict=False))
-    return tensors
+def table_name(key: str) -> str:
+    """A hash table is saved as `NAME-keys` and `NAME-values`."""
+    return key.removesuffix("-keys").removesuffix("-values")
 
 
-def filling(
-    graph: Any, flat: FlatGraph, requests: Sequence[Request], values: Mapping[str, Array]
-) -> tuple[list[Any], dict[str, Array]]:
-    """The ops that put these values, by key, into the tables, and what to feed them."""
-    restores, feeds = [], {}
+def as_table(name: str, dtypes: Mapping[str, str], neighbours: Iterable[str] = ()) -> Variable:
+    """`dtypes` has the type of each of its keys."""
+    keys = tuple(sorted(dtypes))
+    dtype = state_type([dtypes[key] for key in keys])
+    return Variable(name, None, dtype, keys[0], Role.TABLE, tuple(sorted(neighbours)), tensors=keys)
+
+
+def tables_in(graph: FlatGraph, requests: Iterable[Request]) -> tuple[Variable, ...]:
+    grouped = defaultdict(list)
     for request in requests:
-        if request.key in values and request.taker is not None:  # the Saver's own op, fed in place of the file
-            restores.append(graph.get_operation_by_name(flat.names[request.taker]))
-            feeds[request.tensor] = values[request.key]
-    wired = {request.key for request in requests if request.taker is not None}
-    for saveable in graph.get_collection(_SAVEABLES):
-        keys = [spec.name for spec in saveable.specs]
-        if wired.isdisjoint(keys) and all(key in values for key in keys):
-            with graph.as_default():
-                restores.append(saveable.restore([values[key] for key in keys], None))
-    return restores, feeds
+        if request.variable is None:
+            grouped[table_name(request.key)].append(request)
+    return tuple(
+        as_table(name, {each.key: each.dtype for each in group}, _neighbours(graph, group[0].table))
+        for name, group in grouped.items()
+    )
+
+
+def _neighbours(graph: FlatGraph, table: int | None) -> set[str]:
+    """The inputs that are looked up in a table and the variables that the results meet. Failing those, its op."""
+    if table is None:
+        return set()
+    lookups = [node for node in graph.consumers[table] if "Find" in graph.ops[node]]
+    before = reachable(lookups, graph.inputs, _TO_AN_INPUT)
+    inputs = {graph.names[node] for node in before if graph.ops[node].startswith("Placeholder")}
+    after = reachable(lookups, graph.consumers, _TO_A_WEIGHT)
+    operands = {graph.origin(source) for node in after for source in graph.inputs[node]}
+    weights = {graph.names[node] for node in operands if graph.ops[node] in ops.VARIABLES}
+    return weights | {name for name in inputs if "Placeholder" not in name} or {graph.ops[table]}

@@ -1,1 +1,1 @@
-"""Live Keras 2 and 3 models, on any backend. Nothing here imports TensorFlow."""
+"""Keras 1, 2 and 3 models and their files."""

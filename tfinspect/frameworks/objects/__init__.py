@@ -1,1 +1,1 @@
-"""Live trees of objects, as `tf.train.Checkpoint` saves them."""
+"""Trees of objects that own weights, as `tf.train.Checkpoint` saves them. Keras builds on these."""

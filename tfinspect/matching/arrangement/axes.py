@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from tfinspect.core.model import Model
-from tfinspect.core.wiring import KERNEL, Step, Wiring
 from tfinspect.matching.arrangement.rearrangement import Rearrangement, is_per_channel, permutation
-from tfinspect.matching.state import Matching
+from tfinspect.matching.correspondence import Correspondence
+from tfinspect.model.description import Model
+from tfinspect.model.wiring import KERNEL, Step, Wiring
 
 _FLATTENED = "the input is flattened in another order now"
 _HOPS = 30
 
 
-def transposed_kernels(matching: Matching) -> Iterator[tuple[str, Rearrangement]]:
+def transposed_kernels(matching: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
     for name, source in (matching.pairs | matching.reshaped).items():
         mine, theirs = _dense_uses(matching.model, name), _dense_uses(matching.saved, source)
         ways = [{step.transposed for step in steps} for steps in (mine, theirs)]
@@ -29,7 +29,7 @@ def _dense_uses(model: Model, name: str) -> list[Step]:
     return [step for step, _ in uses] if all(step.op == "MatMul" and port == KERNEL for step, port in uses) else []
 
 
-def reordered_flattenings(matching: Matching) -> Iterator[tuple[str, Rearrangement]]:
+def reordered_flattenings(matching: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
     for name, source in matching.pairs.items():
         if not (steps := _dense_uses(matching.model, name)) or not _dense_uses(matching.saved, source):
             continue

@@ -11,10 +11,10 @@ another order, its weights are permuted to follow. With `a` 2 wide and `b` 3 wid
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from tfinspect.core.model import Model
-from tfinspect.core.wiring import ACTIVATIONS, Step, Wiring, reachable
 from tfinspect.matching.arrangement.rearrangement import Rearrangement, input_axis, is_per_channel, permutation
-from tfinspect.matching.state import Matching
+from tfinspect.matching.correspondence import Correspondence
+from tfinspect.model.description import Model
+from tfinspect.model.wiring import ACTIVATIONS, Step, Wiring, reachable
 
 _WHY = "the inputs are concatenated in another order now"
 _KEEPS_FEATURES = ACTIVATIONS | {"MaxPool", "AvgPool", "Pad", "UpSampling2D", "Mean", "Max", "Softmax", "Abs", "Square"}
@@ -37,7 +37,7 @@ class _Row(NamedTuple):
     on_last_axis: bool = True
 
 
-def reordered_concatenations(matching: Matching) -> Iterator[tuple[str, Rearrangement]]:
+def reordered_concatenations(matching: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
     wirings = matching.model.wiring, matching.saved.wiring
     if not all(wiring and any(step.op == "Concat" for step in wiring.steps) for wiring in wirings):
         return

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from itertools import chain
 
-from tfinspect.core.model import Role
 from tfinspect.matching.arrangement.axes import reordered_flattenings, transposed_kernels
 from tfinspect.matching.arrangement.concatenation import reordered_concatenations
 from tfinspect.matching.arrangement.rearrangement import Rearrangement
 from tfinspect.matching.arrangement.rows import redealt_shards, reordered_vocabularies
-from tfinspect.matching.state import Evidence, Matching
+from tfinspect.matching.correspondence import Correspondence, Evidence
+from tfinspect.model.description import Role
 
 
-def find_rearrangements(matching: Matching, stored_pieces: Mapping[str, int]) -> dict[str, Rearrangement]:
+def find_rearrangements(matching: Correspondence, stored_pieces: Mapping[str, int]) -> dict[str, Rearrangement]:
     """`stored_pieces` has the number of slices of each partitioned key. Transposed kernels become pairs."""
     found: dict[str, Rearrangement] = {}
     for name, rearrangement in chain(
@@ -30,7 +30,7 @@ def find_rearrangements(matching: Matching, stored_pieces: Mapping[str, int]) ->
     return found
 
 
-def _for_followers(matching: Matching, weights: Mapping[str, Rearrangement]) -> dict[str, Rearrangement]:
+def _for_followers(matching: Correspondence, weights: Mapping[str, Rearrangement]) -> dict[str, Rearrangement]:
     """A slot of another shape than its weight, as Adafactor has, starts afresh."""
     found = {}
     for name, variable in matching.model.variables.items() if weights else ():

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tfinspect.core.model import Variable
-from tfinspect.core.tensors import Array
-from tfinspect.core.wiring import Step
+from tfinspect.model.description import Variable
+from tfinspect.model.tensors import Array
+from tfinspect.model.wiring import Step
 
 
 class Rearrangement(NamedTuple):

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from tfinspect.core.model import Model
-from tfinspect.core.wiring import KERNEL, Step, Wiring, reachable
 from tfinspect.matching.arrangement.rearrangement import Rearrangement, permutation
-from tfinspect.matching.state import Matching
+from tfinspect.matching.correspondence import Correspondence
+from tfinspect.model.description import Model
+from tfinspect.model.wiring import KERNEL, Step, Wiring, reachable
 
 _VOCABULARY = "the vocabulary is in another order now"
 _SHARDS = "the ids are dealt out by `mod` to another number of shards now"
 _HOPS = 60
 
 
-def reordered_vocabularies(matching: Matching) -> Iterator[tuple[str, Rearrangement]]:
+def reordered_vocabularies(matching: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
     mine, theirs = _lookups_by_weight(matching.model), _lookups_by_weight(matching.saved)
     for name, source in matching.pairs.items():
         if name not in mine or source not in theirs:
@@ -59,7 +59,7 @@ def _lookups_by_weight(model: Model) -> dict[str, tuple[list[Step], bool]]:
     return found
 
 
-def redealt_shards(matching: Matching, stored_pieces: Mapping[str, int]) -> Iterator[tuple[str, Rearrangement]]:
+def redealt_shards(matching: Correspondence, stored_pieces: Mapping[str, int]) -> Iterator[tuple[str, Rearrangement]]:
     """With `mod`, shard `p` of `n` holds the ids `p`, `p + n` and so on, and the shards are saved end to end."""
     for name, source in matching.pairs.items():
         mine, theirs = matching.model.variables[name], matching.saved.variables[source]

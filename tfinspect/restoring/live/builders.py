@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from tfinspect.core.errors import Error, InputError, UsageError
-from tfinspect.core.words import some
 from tfinspect.formats import storage
 from tfinspect.frameworks.imports import tensorflow
+from tfinspect.model.errors import Error, InputError, UsageError
+from tfinspect.model.words import some
 from tfinspect.restoring.live.objects import recognised
 from tfinspect.restoring.live.sessions import SessionTarget
 from tfinspect.restoring.targets.base import Target

@@ -9,30 +9,30 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tfinspect.core.errors import Error, RefusedError, UsageError
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.tensors import Array
 from tfinspect.formats import storage
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.formats.keras_archive import KerasArchive
 from tfinspect.formats.stores import open_keras_file
-from tfinspect.frameworks.keras.assets import assets_of, load_assets
-from tfinspect.frameworks.keras.holders import Holder
-from tfinspect.frameworks.keras.reading import Reading
-from tfinspect.frameworks.keras.rehearsal import Visit, noting_finalized, rehearse_groups, rehearse_h5
-from tfinspect.frameworks.keras.state import finalize, finalize_error, undone
-from tfinspect.frameworks.keras.walk import holders_in
+from tfinspect.frameworks.keras.h5_layers import weights_root
+from tfinspect.frameworks.keras.keras_model import KerasModel
+from tfinspect.frameworks.keras.live.assets import assets_of, load_assets
+from tfinspect.frameworks.keras.live.holders import Holder
+from tfinspect.frameworks.keras.live.reading import Reading
+from tfinspect.frameworks.keras.live.rehearsal import Visit, noting_finalized, rehearse_groups, rehearse_h5
+from tfinspect.frameworks.keras.live.state import finalize, finalize_error, undone
+from tfinspect.frameworks.keras.live.walk import holders_in
+from tfinspect.frameworks.objects.tree import Objects
+from tfinspect.frameworks.objects.units import Weight
 from tfinspect.frameworks.variables import as_array
-from tfinspect.layers.h5_layers import weights_root
-from tfinspect.layers.keras_model import KerasModel
-from tfinspect.layers.objects import Objects
-from tfinspect.layers.units import Weight
 from tfinspect.matching.matcher import Known
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.errors import Error, RefusedError, UsageError
+from tfinspect.model.tensors import Array
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.live.keras_predictions import corrected_by, prediction_from
 from tfinspect.restoring.live.trackables import LiveObjects
 from tfinspect.restoring.live.variables import assign_all, refusal_of_trial, stale_findings, stale_layers
-from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.plan import LoadPlan
 from tfinspect.restoring.report import Failure, Finding
 from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets.base import LoaderOptions, Prediction, Target
@@ -79,7 +79,7 @@ class LiveKeras(KerasTarget):
 
     @cached_property
     def _objects(self) -> LiveObjects:
-        from tfinspect.frameworks.objects.reading import OBSERVER, live_object_graph
+        from tfinspect.frameworks.objects.live.reading import OBSERVER, live_object_graph
 
         graph, reading = live_object_graph(self._root), self._reading
         described = Objects(self._origin, graph, OBSERVER, (reading.keras.model, reading.keras.parts))
@@ -190,7 +190,7 @@ class LiveKeras(KerasTarget):
     def assets(self) -> Assets:
         return {visit.path: files for visit in self._visits if (files := assets_of(visit.holder.thing))}
 
-    def assign(self, repair: Repair) -> None:
+    def assign(self, repair: LoadPlan) -> None:
         if self._faces_objects:
             self._objects.assign(repair)
         elif self._groups_file is not None:
@@ -199,7 +199,7 @@ class LiveKeras(KerasTarget):
             assign_all(self._live, repair)
         finalize(self._root._flatten_layers())
 
-    def _load_groups(self, repair: Repair) -> None:
+    def _load_groups(self, repair: LoadPlan) -> None:
         """Each object loads its own entries, as it does for `load_weights`."""
         loads = {visit.holder: values for visit in self._visits if (values := self._entry_values(visit, repair))}
         replacements = self.replacements(repair.diagnosis)
@@ -213,7 +213,7 @@ class LiveKeras(KerasTarget):
                     load_assets(holder.thing, replacement.files)
             undo.pop_all()
 
-    def _entry_values(self, visit: Visit, repair: Repair) -> dict[str, Array]:
+    def _entry_values(self, visit: Visit, repair: LoadPlan) -> dict[str, Array]:
         """What an object should load. Nothing if all of it starts afresh."""
         entries = self._reading.entries[visit.holder]
         if not any(weight.name for weight in entries.values()):  # a metric, which gets what the stock loader gives it
@@ -222,18 +222,18 @@ class LiveKeras(KerasTarget):
             return {}
         return {name: self.value_for(weight, repair) for name, weight in entries.items()}
 
-    def write(self, repair: Repair, out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write(self, repair: LoadPlan, out: str, overwrite: bool) -> tuple[str, list[str]]:
         if self._groups_file is None:
             self._reading.lay_out(self._visits)
         return super().write(repair, out, overwrite)
 
-    def write_checkpoint(self, repair: Repair, out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write_checkpoint(self, repair: LoadPlan, out: str, overwrite: bool) -> tuple[str, list[str]]:
         if self._reading.computed:
             name = min(self._reading.computed)
             raise UsageError(f"{out}: {name} has no place in a TensorFlow checkpoint. Write a .weights.h5 file.")
         return super().write_checkpoint(repair, out, overwrite)
 
-    def values_for(self, repair: Repair, grouped: bool) -> Callable[[Weight], Array]:
+    def values_for(self, repair: LoadPlan, grouped: bool) -> Callable[[Weight], Array]:
         """Between formats, a layer that computes what it stores is loaded in one and asked for the other."""
         computing = [visit for visit in self._visits if not visit.holder.is_plain]
         converted: dict[Weight, Array] = {}
@@ -243,7 +243,7 @@ class LiveKeras(KerasTarget):
                     converted |= self._as_entries(visit, repair) if grouped else self._as_variables(visit, repair)
         return lambda weight: converted[weight] if weight in converted else self.value_for(weight, repair)
 
-    def _as_entries(self, visit: Visit, repair: Repair) -> dict[Weight, Array]:
+    def _as_entries(self, visit: Visit, repair: LoadPlan) -> dict[Weight, Array]:
         for weight in map(self._reading.weight_of, visit.holder.variables):
             if weight.name in repair.sources:
                 weight.live.assign(self.value_for(weight, repair))
@@ -251,7 +251,7 @@ class LiveKeras(KerasTarget):
         values = visit.holder.saved()
         return {weight: values[name] for name, weight in self._reading.entries[visit.holder].items()}
 
-    def _as_variables(self, visit: Visit, repair: Repair) -> dict[Weight, Array]:
+    def _as_variables(self, visit: Visit, repair: LoadPlan) -> dict[Weight, Array]:
         if values := self._entry_values(visit, repair):
             visit.holder.load(values)
         return {self._reading.weight_of(variable): as_array(variable) for variable in visit.holder.variables}
@@ -259,7 +259,7 @@ class LiveKeras(KerasTarget):
     def unnamed_value(self, weight: Weight) -> Array:
         return as_array(weight.live) if weight.live is not None else super().unnamed_value(weight)
 
-    def try_out(self, repair: Repair, path: str, placed: Mapping[str, str]) -> None:
+    def try_out(self, repair: LoadPlan, path: str, placed: Mapping[str, str]) -> None:
         if not hasattr(self._root, "load_weights") or not _is_eager(self._library):
             return
         store = open_keras_file(path)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfinspect.core.words import count
 from tfinspect.formats.hdf5 import Hdf5Store
-from tfinspect.frameworks.keras.reading import Reading
-from tfinspect.frameworks.keras.rehearsal import Outcome, Visit
-from tfinspect.layers.units import Weight
+from tfinspect.frameworks.keras.live.reading import Reading
+from tfinspect.frameworks.keras.live.rehearsal import Outcome, Visit
+from tfinspect.frameworks.objects.units import Weight
+from tfinspect.model.words import count
 from tfinspect.restoring.report import Failure
 from tfinspect.restoring.targets.base import Prediction
 from tfinspect.restoring.targets.keras_loaders import misfit

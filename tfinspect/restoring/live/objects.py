@@ -2,7 +2,7 @@
 
 import sys
 
-from tfinspect.core.errors import UsageError
+from tfinspect.model.errors import UsageError
 from tfinspect.restoring.targets.base import Target
 
 

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
-from tfinspect.core.dtypes import to_numpy
-from tfinspect.core.errors import RefusedError, UsageError
-from tfinspect.core.model import Role, Variable
-from tfinspect.core.tensors import Array, box_index, fits
-from tfinspect.core.words import some
-from tfinspect.dataflow.describe import Graph
 from tfinspect.formats.graphs import GraphFile
-from tfinspect.frameworks.graphs import tables
-from tfinspect.frameworks.graphs.saver import saver_of
+from tfinspect.frameworks.graphs.live import tables
+from tfinspect.frameworks.graphs.live.saver import saver_of
+from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.frameworks.imports import tensorflow
+from tfinspect.model.description import Role, Variable
+from tfinspect.model.dtypes import to_numpy
+from tfinspect.model.errors import RefusedError, UsageError
+from tfinspect.model.tensors import Array, box_index, fits
+from tfinspect.model.words import some
 from tfinspect.restoring.initial import joined
 from tfinspect.restoring.live.variables import refusal_of_trial
-from tfinspect.restoring.repair import Repair, assemble
+from tfinspect.restoring.plan import LoadPlan, assemble
 from tfinspect.restoring.targets.saver import SaverTarget, table_keys
 
 
@@ -35,7 +35,7 @@ class SessionTarget(SaverTarget):
             meta = self._tf.compat.v1.train.export_meta_graph(
                 saver_def=saver and saver.saver_def, collection_list=["variables", "trainable_variables"]
             )
-        described = Graph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString())))
+        described = MetaGraph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString())))
         if not described.has_saver:
             described.requests += tables.default_requests(graph, described.flat)
         super().__init__(described)
@@ -84,7 +84,7 @@ class SessionTarget(SaverTarget):
                 values = dict(zip(names, self._run_initializers(session, names), strict=True))
             return {each.name: joined(each, values) for each in variables}
 
-    def try_out(self, repair: Repair, prefix: str) -> None:
+    def try_out(self, repair: LoadPlan, prefix: str) -> None:
         """A session of its own leaves the model's values as they are."""
         if self._saver is None:
             return
@@ -98,7 +98,7 @@ class SessionTarget(SaverTarget):
             return
         repair.was_tried = True
 
-    def assign(self, repair: Repair) -> None:
+    def assign(self, repair: LoadPlan) -> None:
         """All is read first. Tables are filled next, since only they can still refuse."""
         session = self._open_session()
         assignments = self._assignments(session, repair)
@@ -110,7 +110,7 @@ class SessionTarget(SaverTarget):
         for batch in _without_shared_tensors(assignments):
             session.run([op for op, _, _ in batch], {tensor: value for _, tensor, value in batch})
 
-    def _fill_tables(self, session: Any, repair: Repair) -> None:
+    def _fill_tables(self, session: Any, repair: LoadPlan) -> None:
         keys = table_keys(repair)
         if not any(repair.store.infos[key].dtype == "variant" for key in keys.values()):
             entries = {key: repair.read(saved_key) for key, saved_key in keys.items()}
@@ -122,7 +122,7 @@ class SessionTarget(SaverTarget):
         with tempfile.TemporaryDirectory(prefix="tfinspect-") as folder:  # an iterator's state cannot be fed
             session.run(takers, {self._saver.filename: self.write(repair, folder, overwrite=False)[0]})
 
-    def _assignments(self, session: Any, repair: Repair) -> list[tuple[Any, Any, Array]]:
+    def _assignments(self, session: Any, repair: LoadPlan) -> list[tuple[Any, Any, Array]]:
         values = {
             name: value
             for each in repair.variables
@@ -171,7 +171,7 @@ class SessionTarget(SaverTarget):
 def _reason(error: Any) -> str:
     """TensorFlow's message, without the stack of the op that it puts first."""
     lines = [line for line in error.message.splitlines() if line and not line[0].isspace()]
-    ignored = ("Graph execution error", "Detected at", "Node:", "Original stack")
+    ignored = ("MetaGraph execution error", "Detected at", "Node:", "Original stack")
     return next((line for line in lines if not line.startswith(ignored)), type(error).__name__)
 
 

@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfinspect.core.errors import RefusedError
-from tfinspect.core.model import Variable
-from tfinspect.core.tensors import Array
-from tfinspect.core.words import some
 from tfinspect.formats import storage
-from tfinspect.frameworks.keras.state import finalize, keras_layers
-from tfinspect.frameworks.objects.loading import read_into, read_through_copy, trial_read
-from tfinspect.frameworks.objects.reading import OBSERVER, live_object_graph, saved_state, untracked_weights
+from tfinspect.frameworks.keras.live.state import finalize, keras_layers
+from tfinspect.frameworks.objects.live.loading import read_into, read_through_copy, trial_read
+from tfinspect.frameworks.objects.live.reading import OBSERVER, live_object_graph, saved_state, untracked_weights
+from tfinspect.frameworks.objects.tree import Objects
+from tfinspect.frameworks.objects.units import snake_case
 from tfinspect.frameworks.variables import as_array, dtype_of, label_of, shape_of
-from tfinspect.layers.objects import Objects
-from tfinspect.layers.units import snake_case
+from tfinspect.model.description import Variable
+from tfinspect.model.errors import RefusedError
+from tfinspect.model.tensors import Array
+from tfinspect.model.words import some
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.live.variables import assign_all, refusal_of_trial, stale_findings, stale_layers
 from tfinspect.restoring.live.waiting_slots import unchecked_lists, waiting_lists
-from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.plan import LoadPlan
 from tfinspect.restoring.report import Finding
 from tfinspect.restoring.targets.object_writing import COUNTER_KEY, waiting_state
 from tfinspect.restoring.targets.objects import ObjectTarget
@@ -89,12 +89,12 @@ class LiveObjects(ObjectTarget):
                 "not track. Use the model's own save_weights and load_weights.",
             )
 
-    def require_writable(self, repair: Repair, out: str) -> None:
+    def require_writable(self, repair: LoadPlan, out: str) -> None:
         if saved := [name for name in self._untracked if name in repair.sources]:
             raise RefusedError(f"No TensorFlow checkpoint can fill {some(saved)}. Pass the Keras model itself.")
         repair.unwritten.update(self._untracked)
 
-    def try_out(self, repair: Repair, prefix: str) -> None:
+    def try_out(self, repair: LoadPlan, prefix: str) -> None:
         written = repair.sources if self.copies_whole(repair) else self._live
         variables = [number for number, name in self.names.items() if name in written]
         if complaint := trial_read(self.graph, variables, prefix):
@@ -109,7 +109,7 @@ class LiveObjects(ObjectTarget):
         classes = {snake_case(type(node.live).__name__) for node in self.graph.nodes}
         return self.model.default_names | classes
 
-    def assign(self, repair: Repair) -> None:
+    def assign(self, repair: LoadPlan) -> None:
         # A tf.train.Checkpoint makes its counter when first asked. Later saves are numbered by it.
         counter = getattr(self._root, "save_counter", None) if COUNTER_KEY in repair.store else None
         is_whole = self.copies_whole(repair)
@@ -130,5 +130,5 @@ class LiveObjects(ObjectTarget):
     def read(self, prefix: str) -> None:
         read_into(self._root, prefix)
 
-    def _write_copy(self, repair: Repair, folder: str) -> str:
+    def _write_copy(self, repair: LoadPlan, folder: str) -> str:
         return self.write(repair, folder, overwrite=True, tries=False)[0]

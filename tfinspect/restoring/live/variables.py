@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from tfinspect.core.errors import DamageError, RefusedError
-from tfinspect.core.tensors import TensorStore, fits
-from tfinspect.core.words import some
-from tfinspect.frameworks.keras.state import caching_layers, would_be_stale
+from tfinspect.frameworks.keras.live.state import caching_layers, would_be_stale
 from tfinspect.frameworks.variables import as_array, note_values, shape_of, variables_of
+from tfinspect.model.errors import DamageError, RefusedError
+from tfinspect.model.tensors import TensorStore, fits
+from tfinspect.model.words import some
 from tfinspect.restoring.diagnosis import Diagnosis
-from tfinspect.restoring.repair import Repair
+from tfinspect.restoring.plan import LoadPlan
 from tfinspect.restoring.report import Finding
 
 
-def assign_all(variables: Mapping[str, Any], repair: Repair) -> None:
+def assign_all(variables: Mapping[str, Any], repair: LoadPlan) -> None:
     """Everything is read and converted before the first assignment, and undone if a later one fails."""
     filled = [each for each in repair.variables if each.name in repair.sources and each.name in variables]
     values = {each.name: repair.value(each) for each in filled}

@@ -10,10 +10,10 @@ unfreezing a layer changes that list and nothing else:
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfinspect.core.model import Role, StateList
-from tfinspect.frameworks.keras.optimizers import compiled_optimizers, frozen_ids, state_of
-from tfinspect.frameworks.keras.state import keras_layers
+from tfinspect.frameworks.keras.live.optimizers import compiled_optimizers, frozen_ids, state_of
+from tfinspect.frameworks.keras.live.state import keras_layers
 from tfinspect.frameworks.variables import shape_of
+from tfinspect.model.description import Role, StateList
 from tfinspect.restoring.diagnosis import Diagnosis
 
 if TYPE_CHECKING:

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfinspect.core.errors import UsageError
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.tensors import Array
 from tfinspect.matching.matcher import Known
 from tfinspect.matching.unchanged import has_swapped_activations, is_one_to_one, is_wired_alike
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.errors import UsageError
+from tfinspect.model.tensors import Array
 from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.saved import Saved
 
 if TYPE_CHECKING:
     from tfinspect.restoring.diagnosis import Diagnosis
-    from tfinspect.restoring.repair import Repair
+    from tfinspect.restoring.plan import LoadPlan
 
 
 @dataclass
@@ -102,11 +102,11 @@ class Target(ABC):
         """Whether a repair keeps saved optimizer state that the model's optimizer has no variables for yet."""
         return False
 
-    def require_writable(self, repair: "Repair", out: str) -> None:  # noqa: B027
+    def require_writable(self, repair: "LoadPlan", out: str) -> None:  # noqa: B027
         """Raise what `write` would for this plan, without reading any values."""
 
     @abstractmethod
-    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
         """Write what the stock loader restores correctly. Returns the path that it takes, and the files."""
 
     def default_output(self, diagnosis: "Diagnosis") -> str:
@@ -124,7 +124,7 @@ class Target(ABC):
         """What a live table would save, in the order of its keys; None if that cannot be read."""
         raise self._not_live()
 
-    def assign(self, repair: "Repair") -> None:
+    def assign(self, repair: "LoadPlan") -> None:
         """Set the live model's variables: all of them or, on an error, none."""
         raise UsageError(f"{self.model.origin} is not a live model. Pass a session, or write a checkpoint with fix().")
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tfinspect.core.model import Role
-from tfinspect.core.names import scope_and_leaf
-from tfinspect.core.words import some
-from tfinspect.matching.state import Evidence
+from tfinspect.matching.correspondence import Evidence
+from tfinspect.model.description import Role
+from tfinspect.model.names import scope_and_leaf
+from tfinspect.model.words import some
 from tfinspect.restoring.report import Finding, Row, Status
 from tfinspect.restoring.saved import Saved
 

@@ -6,20 +6,20 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import InputError, RefusedError, UsageError
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import same_but_for_counters
-from tfinspect.core.tensors import Array
-from tfinspect.core.words import some
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.formats.object_graph import Node, ObjectGraph
-from tfinspect.layers.h5_layers import weights_root
-from tfinspect.layers.keras_model import KerasModel, configured_layers
-from tfinspect.layers.layouts import Tree
-from tfinspect.layers.old_kernels import with_kernels_converted
-from tfinspect.layers.units import Weight
+from tfinspect.frameworks.keras.h5_layers import weights_root
+from tfinspect.frameworks.keras.keras_model import KerasModel, configured_layers
+from tfinspect.frameworks.keras.layouts import Tree
+from tfinspect.frameworks.keras.old_kernels import with_kernels_converted
+from tfinspect.frameworks.objects.units import Weight
+from tfinspect.matching.correspondence import Evidence
 from tfinspect.matching.matcher import Known
-from tfinspect.matching.state import Evidence
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.errors import InputError, RefusedError, UsageError
+from tfinspect.model.names import same_but_for_counters
+from tfinspect.model.tensors import Array
+from tfinspect.model.words import some
 from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets import keras_assets, keras_likeness, keras_loaders
@@ -30,7 +30,7 @@ from tfinspect.restoring.targets.objects import ObjectTarget, with_tables
 
 if TYPE_CHECKING:
     from tfinspect.restoring.diagnosis import Diagnosis
-    from tfinspect.restoring.repair import Repair
+    from tfinspect.restoring.plan import LoadPlan
 
 _H5 = (".h5", ".hdf5")
 
@@ -211,7 +211,7 @@ class KerasTarget(Target):
         is_grouped = self.keras.generation == 3 and not self.loader_options.by_name
         return ".weights.h5" if is_grouped and (self.keras.groups or self.is_live) else ".h5"
 
-    def require_writable(self, repair: "Repair", out: str) -> None:
+    def require_writable(self, repair: "LoadPlan", out: str) -> None:
         self._require_whole_layers(repair)
         if not out.endswith(".keras") and (replacements := self.replacements(repair.diagnosis)):
             raise RefusedError(
@@ -233,7 +233,7 @@ class KerasTarget(Target):
         elif not self.is_live and not out.endswith(".keras"):
             self.require_layout(self.keras.groups, "a .weights.h5 file")
 
-    def _require_whole_layers(self, repair: "Repair") -> None:
+    def _require_whole_layers(self, repair: "LoadPlan") -> None:
         """A numbered weight that seems new in a matched layer may be saved under a name, or be an inner layer's."""
         matching = repair.diagnosis.matching
         settled = {*matching.pairs, *matching.reshaped, *matching.declared_new}
@@ -245,7 +245,7 @@ class KerasTarget(Target):
                     "Use file.py:function, place them with --map, or declare them with --new."
                 )
 
-    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
         from tfinspect.formats.hdf5_writer import writing_hdf5
         from tfinspect.restoring.targets import keras_writing
 
@@ -266,7 +266,7 @@ class KerasTarget(Target):
                 leave_out_optimizer(repair, written=set(placed.values()))
         return out, [out]
 
-    def _repaired_members(self, repair: "Repair", out: str) -> dict[str, bytes]:
+    def _repaired_members(self, repair: "LoadPlan", out: str) -> dict[str, bytes]:
         if (members := self.archive_members()) is None:
             raise UsageError(
                 f"{out}: a .keras file cannot be made of {self.model.origin}. Write a {self._usual_ending()} file."
@@ -278,18 +278,18 @@ class KerasTarget(Target):
             repair.notes.append("It holds the saved vocabulary, which load_model reads and load_weights does not.")
         return members
 
-    def write_checkpoint(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write_checkpoint(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
         objects = self.as_objects()
         written = objects.write(repair, out, overwrite)
         if not objects.copies_whole(repair):
             leave_out_optimizer(repair, written=set(objects.names.values()))
         return written
 
-    def values_for(self, repair: "Repair", grouped: bool) -> Callable[[Weight], Array]:
+    def values_for(self, repair: "LoadPlan", grouped: bool) -> Callable[[Weight], Array]:
         """What each weight of a `.weights.h5` layout, or of an `.h5` one, gets."""
         return partial(self.value_for, repair=repair)
 
-    def value_for(self, weight: Weight, repair: "Repair") -> Array:
+    def value_for(self, weight: Weight, repair: "LoadPlan") -> Array:
         if weight.name in repair.sources:
             return repair.value(repair.model.variables[weight.name])
         return self.current(weight.name) if weight.name else self.unnamed_value(weight)
@@ -298,11 +298,11 @@ class KerasTarget(Target):
         """The value of a variable that is saved with the model and is no part of it, such as a metric's."""
         import numpy as np
 
-        from tfinspect.core.dtypes import to_numpy
+        from tfinspect.model.dtypes import to_numpy
 
         return np.zeros(weight.shape or (), to_numpy(weight.dtype))
 
-    def try_out(self, repair: "Repair", path: str, placed: Mapping[str, str]) -> None:
+    def try_out(self, repair: "LoadPlan", path: str, placed: Mapping[str, str]) -> None:
         """Have the real loader, where there is one, go through the file. `placed` has the weight under each key."""
 
 
@@ -318,7 +318,7 @@ class KerasFileTarget(KerasTarget):
         return self._keras
 
     def current(self, name: str) -> Array:
-        from tfinspect.restoring.repair import saved_value
+        from tfinspect.restoring.plan import saved_value
 
         variable = self.model.variables[name]
         return saved_value(self._store, variable, variable)
@@ -353,7 +353,7 @@ def _stored_assets(saved: Saved) -> keras_assets.Assets:
     return keras_assets.assets_in(archive.other_members()) if archive and archive.has_assets else {}
 
 
-def leave_out_optimizer(repair: "Repair", written: Collection[str]) -> None:
+def leave_out_optimizer(repair: "LoadPlan", written: Collection[str]) -> None:
     """Count the optimizer state that the output has no place for as starting afresh."""
     lost = [each for each in repair.variables if each.role.is_optimizer_state and each.name not in written]
     if not repair.drops_optimizer and any(each.name in repair.diagnosis.sources for each in lost):

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tfinspect.core.wiring import reachable
-from tfinspect.layers.keras_model import KerasModel, configured_layers
-from tfinspect.layers.layouts import prefixes
+from tfinspect.frameworks.keras.keras_model import KerasModel, configured_layers
+from tfinspect.frameworks.keras.layouts import prefixes
+from tfinspect.model.wiring import reachable
 
 Assets = Mapping[str, Mapping[str, bytes]]
 """For each object's path, its files by name."""

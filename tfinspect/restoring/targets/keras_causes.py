@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tfinspect.core.names import scope_and_leaf, split_counter
-from tfinspect.core.words import some
 from tfinspect.formats.hdf5 import Hdf5Store
-from tfinspect.layers.h5_layers import weights_root
-from tfinspect.layers.keras_model import KerasModel
+from tfinspect.frameworks.keras.h5_layers import weights_root
+from tfinspect.frameworks.keras.keras_model import KerasModel
+from tfinspect.model.names import scope_and_leaf, split_counter
+from tfinspect.model.words import some
 from tfinspect.restoring.report import Finding, Row
 from tfinspect.restoring.targets.generations import format_of, layers_of, moved_weights, position_findings
 

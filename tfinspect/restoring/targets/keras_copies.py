@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tfinspect.core.errors import DamageError
-from tfinspect.core.model import Model, Role
-from tfinspect.core.names import scope_and_leaf, split_counter
-from tfinspect.core.wiring import Wiring
 from tfinspect.formats.hdf5 import Hdf5Store
-from tfinspect.layers.h5_groups import stored_groups
-from tfinspect.layers.h5_layers import stored_lists, weights_root
-from tfinspect.layers.keras_model import KerasModel
-from tfinspect.layers.units import Weight
+from tfinspect.frameworks.keras.h5_groups import stored_groups
+from tfinspect.frameworks.keras.h5_layers import stored_lists, weights_root
+from tfinspect.frameworks.keras.keras_model import KerasModel
+from tfinspect.frameworks.objects.units import Weight
+from tfinspect.model.description import Model, Role
+from tfinspect.model.errors import DamageError
+from tfinspect.model.names import scope_and_leaf, split_counter
+from tfinspect.model.wiring import Wiring
 from tfinspect.restoring.saved import Saved
 
 Place = tuple[str, int]

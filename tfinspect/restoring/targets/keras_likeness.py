@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 
-from tfinspect.core.model import Model
-from tfinspect.core.names import is_default, same_but_for_counters, scope_and_leaf, split_counter
-from tfinspect.layers.keras_model import Group, KerasModel
-from tfinspect.layers.layouts import is_layer, prefixes
-from tfinspect.layers.units import Weight
+from tfinspect.frameworks.keras.keras_model import Group, KerasModel
+from tfinspect.frameworks.keras.layouts import is_layer, prefixes
+from tfinspect.frameworks.objects.units import Weight
 from tfinspect.matching.unchanged import has_swapped_activations
+from tfinspect.model.description import Model
+from tfinspect.model.names import is_default, same_but_for_counters, scope_and_leaf, split_counter
 
 
 def scopes_side_by_side(mine: str, theirs: str, model_name: str = "") -> list[tuple[str, str]]:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfinspect.core.tensors import Shape
-from tfinspect.core.words import count, shape_text
 from tfinspect.formats.hdf5 import Hdf5Store
-from tfinspect.layers.h5_groups import stored_groups, stored_names
-from tfinspect.layers.h5_layers import OWN_WEIGHTS, stored_lists
-from tfinspect.layers.keras_model import Group, KerasModel
-from tfinspect.layers.units import Weight
+from tfinspect.frameworks.keras.h5_groups import stored_groups, stored_names
+from tfinspect.frameworks.keras.h5_layers import OWN_WEIGHTS, stored_lists
+from tfinspect.frameworks.keras.keras_model import Group, KerasModel
+from tfinspect.frameworks.objects.units import Weight
+from tfinspect.model.tensors import Shape
+from tfinspect.model.words import count, shape_text
 from tfinspect.restoring.report import Failure
 from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets.base import LoaderOptions, Prediction

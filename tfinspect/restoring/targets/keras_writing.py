@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfinspect.core import dtypes
-from tfinspect.core.tensors import Array
 from tfinspect.formats.hdf5_writer import Hdf5Writer
-from tfinspect.layers.h5_layers import OWN_WEIGHTS
-from tfinspect.layers.keras_model import Group, KerasModel
-from tfinspect.layers.units import Weight
-from tfinspect.restoring.repair import Repair
+from tfinspect.frameworks.keras.h5_layers import OWN_WEIGHTS
+from tfinspect.frameworks.keras.keras_model import Group, KerasModel
+from tfinspect.frameworks.objects.units import Weight
+from tfinspect.model import dtypes
+from tfinspect.model.tensors import Array
+from tfinspect.restoring.plan import LoadPlan
 
 Values = Callable[[Weight], Array]
 
@@ -41,7 +41,7 @@ def write_layers(writer: Hdf5Writer, model: KerasModel, value_of: Values) -> dic
     return placed
 
 
-def copy_groups(writer: Hdf5Writer, saved: KerasModel, repair: Repair) -> dict[str, str]:
+def copy_groups(writer: Hdf5Writer, saved: KerasModel, repair: LoadPlan) -> dict[str, str]:
     """The checkpoint as it is, with whatever the model has no place for yet."""
     for path, group in saved.groups.items():
         writer.group(f"{path}/vars", name=group.name)

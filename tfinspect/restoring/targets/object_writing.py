@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfinspect.core.model import Role
 from tfinspect.formats import object_graph, slices
 from tfinspect.formats.bundle_writer import BundleWriter
 from tfinspect.formats.object_graph import Node, ObjectGraph, Slot
-from tfinspect.restoring.repair import Repair
+from tfinspect.model.description import Role
+from tfinspect.restoring.plan import LoadPlan
 
 if TYPE_CHECKING:
     from tfinspect.restoring.targets.objects import ObjectTarget
@@ -19,7 +19,7 @@ _COUNTER = "save_counter"
 COUNTER_KEY = f"{_COUNTER}/.ATTRIBUTES/{object_graph.VALUE}"
 
 
-def copy_whole(writer: BundleWriter, repair: Repair) -> None:
+def copy_whole(writer: BundleWriter, repair: LoadPlan) -> None:
     for key, info in repair.store.infos.items():
         if info.slices and info.dtype not in slices.RECUTTABLE:
             writer.add_sliced(key, info.dtype, repair.read(key), info.slices)
@@ -27,7 +27,7 @@ def copy_whole(writer: BundleWriter, repair: Repair) -> None:
             repair.copy(key, writer, key)
 
 
-def write_tree(writer: BundleWriter, target: "ObjectTarget", repair: Repair) -> None:
+def write_tree(writer: BundleWriter, target: "ObjectTarget", repair: LoadPlan) -> None:
     nodes = [
         replace(node, dtype=node.dtype if number in target.names else "")
         for number, node in enumerate(target.graph.nodes)
@@ -49,7 +49,7 @@ def write_tree(writer: BundleWriter, target: "ObjectTarget", repair: Repair) -> 
     writer.add(object_graph.KEY, "string", np.array(graph.encode(), object))
 
 
-def _add_tables(writer: BundleWriter, nodes: list[Node], target: "ObjectTarget", repair: Repair) -> None:
+def _add_tables(writer: BundleWriter, nodes: list[Node], target: "ObjectTarget", repair: LoadPlan) -> None:
     """A table keeps its old keys, since the object graph says which they are."""
     saved = repair.diagnosis.saved.objects
     stored = [node for node in saved.nodes if node.state_type] if saved else []
@@ -61,7 +61,7 @@ def _add_tables(writer: BundleWriter, nodes: list[Node], target: "ObjectTarget",
             repair.copy(key, writer, key)
 
 
-def waiting_state(nodes: list[Node], target: "ObjectTarget", repair: Repair) -> dict[int, str]:
+def waiting_state(nodes: list[Node], target: "ObjectTarget", repair: LoadPlan) -> dict[int, str]:
     """Add the saved state that an optimizer takes once it is built. Returns the key behind each added node."""
     saved = repair.diagnosis.saved
     if saved.objects is None or repair.drops_optimizer or not target.keeps_waiting_state(repair.diagnosis):
@@ -91,7 +91,7 @@ def waiting_state(nodes: list[Node], target: "ObjectTarget", repair: Repair) -> 
     return added
 
 
-def _unbuilt_optimizers(target: "ObjectTarget", saved: ObjectGraph, repair: Repair) -> Mapping[int, int]:
+def _unbuilt_optimizers(target: "ObjectTarget", saved: ObjectGraph, repair: LoadPlan) -> Mapping[int, int]:
     """Each object in an optimizer that has no slots yet, with its saved counterpart."""
     nodes, bound = target.graph.nodes, target.bind(saved)
     pairs = {mine: theirs for mine, theirs in bound.items() if nodes[mine].is_optimizer}
@@ -106,7 +106,7 @@ def _unbuilt_optimizers(target: "ObjectTarget", saved: ObjectGraph, repair: Repa
     return inside
 
 
-def _save_counter(nodes: list[Node], repair: Repair) -> dict[int, str]:
+def _save_counter(nodes: list[Node], repair: LoadPlan) -> dict[int, str]:
     """`restore` makes a save counter where the model has none yet, and later saves are numbered by it."""
     if COUNTER_KEY not in repair.store or _COUNTER in nodes[0].children:
         return {}

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.names import same_but_for_counters
-from tfinspect.core.tensors import Array, fits
-from tfinspect.core.words import shape_text
 from tfinspect.formats import object_graph
 from tfinspect.formats.object_graph import Node, ObjectGraph
-from tfinspect.layers.object_tables import object_tables
+from tfinspect.frameworks.objects.tables import object_tables
 from tfinspect.matching.matcher import Known
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.names import same_but_for_counters
+from tfinspect.model.tensors import Array, fits
+from tfinspect.model.words import shape_text
 from tfinspect.restoring.report import Failure, Finding, Verdict
 from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets.base import Prediction, Target, unchanged_pairs
@@ -21,7 +21,7 @@ from tfinspect.restoring.targets.keras_likeness import scopes_side_by_side
 
 if TYPE_CHECKING:
     from tfinspect.restoring.diagnosis import Diagnosis
-    from tfinspect.restoring.repair import Repair
+    from tfinspect.restoring.plan import LoadPlan
 
 
 class ObjectTarget(Target):
@@ -155,7 +155,7 @@ class ObjectTarget(Target):
             )
         yield from position_findings(diagnosis)
 
-    def copies_whole(self, repair: "Repair") -> bool:
+    def copies_whole(self, repair: "LoadPlan") -> bool:
         """Whether the repair is the checkpoint as it is, with all that waits for objects that are made later."""
         saved = repair.diagnosis.saved
         return repair.is_stock_load and saved.objects is not None and not self.renamed_optimizer(saved)
@@ -167,7 +167,7 @@ class ObjectTarget(Target):
         theirs = set(saved.optimizer_nodes) - set(bound.values())
         return {mine[0]: theirs.pop()} if len(mine) == len(theirs) == 1 else {}
 
-    def write(self, repair: "Repair", out: str, overwrite: bool, tries: bool = True) -> tuple[str, list[str]]:
+    def write(self, repair: "LoadPlan", out: str, overwrite: bool, tries: bool = True) -> tuple[str, list[str]]:
         from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
         from tfinspect.restoring.targets.object_writing import copy_whole, write_tree
 
@@ -181,7 +181,7 @@ class ObjectTarget(Target):
                 write_tree(writer, self, repair)
         return prefix, files
 
-    def try_out(self, repair: "Repair", prefix: str) -> None:
+    def try_out(self, repair: "LoadPlan", prefix: str) -> None:
         """Have the real loader, where there is one, read the checkpoint."""
 
 

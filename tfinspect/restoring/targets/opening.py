@@ -5,12 +5,12 @@ import re
 from contextlib import suppress
 from functools import cache
 
-from tfinspect.core.errors import InputError
-from tfinspect.core.tensors import Array, TensorStore, fits
 from tfinspect.formats import storage
 from tfinspect.formats.graphs import GraphFile, read_graph
 from tfinspect.formats.sniff import blaming
 from tfinspect.formats.stores import open_keras_file, open_store
+from tfinspect.model.errors import InputError
+from tfinspect.model.tensors import Array, TensorStore, fits
 from tfinspect.restoring.targets.base import Target
 
 _BUILDER = re.compile(r"(.+\.py):([\w.]+)")
@@ -43,10 +43,10 @@ def _file_target(path: str) -> Target:
     file = read_graph(path)
     if file.meta.object_graph_def.nodes:
         return _exported_target(file)
-    from tfinspect.dataflow.describe import Graph
+    from tfinspect.frameworks.graphs.meta_graph import MetaGraph
     from tfinspect.restoring.targets.saver import SaverTarget
 
-    target = SaverTarget(Graph(file))
+    target = SaverTarget(MetaGraph(file))
     target.files = (file.path,)
     if not target.model.variables:
         raise InputError(f"{file.path} has no variables, so it is frozen or empty. Name the graph as it is trained.")
@@ -56,7 +56,7 @@ def _file_target(path: str) -> Target:
 def _keras_target(store: TensorStore) -> Target:
     """New variables take the values that the file has for them."""
     from tfinspect.formats.hdf5 import Hdf5Store
-    from tfinspect.layers.stored import stored_keras_model
+    from tfinspect.frameworks.keras.stored import stored_keras_model
     from tfinspect.restoring.targets.keras import KerasFileTarget
 
     keras = stored_keras_model(store)
@@ -69,8 +69,8 @@ def _keras_target(store: TensorStore) -> Target:
 
 def _exported_target(file: GraphFile) -> Target:
     from tfinspect.formats.object_graph import exported_object_graph, read_object_graph
-    from tfinspect.layers.objects import Objects
-    from tfinspect.layers.stored import with_exported_wiring
+    from tfinspect.frameworks.objects.stored import with_exported_wiring
+    from tfinspect.frameworks.objects.tree import Objects
     from tfinspect.restoring.targets.objects import ObjectTarget
 
     with blaming(file.path):

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tfinspect.core.errors import RefusedError
-from tfinspect.core.model import Model, Role, Variable
-from tfinspect.core.roles import with_slots_like
-from tfinspect.core.tensors import Array, TensorInfo, box_index, box_shape, fits, whole
-from tfinspect.core.words import shape_text, some
-from tfinspect.dataflow.describe import Graph
-from tfinspect.dataflow.saver import Request
-from tfinspect.dataflow.tables import as_table, table_name
 from tfinspect.formats import slices
+from tfinspect.frameworks.graphs.meta_graph import MetaGraph
+from tfinspect.frameworks.graphs.saver import Request
+from tfinspect.frameworks.graphs.tables import as_table, table_name
+from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.errors import RefusedError
+from tfinspect.model.roles import with_slots_like
+from tfinspect.model.tensors import Array, TensorInfo, box_index, box_shape, fits, whole
+from tfinspect.model.words import shape_text, some
 from tfinspect.restoring.report import Failure, Finding
 from tfinspect.restoring.saved import Saved
 from tfinspect.restoring.targets.base import Prediction, Target
@@ -23,7 +23,7 @@ from tfinspect.restoring.targets.base import Prediction, Target
 if TYPE_CHECKING:
     from tfinspect.formats.bundle_writer import BundleWriter
     from tfinspect.restoring.diagnosis import Diagnosis
-    from tfinspect.restoring.repair import Repair
+    from tfinspect.restoring.plan import LoadPlan
 
 
 class SaverTarget(Target):
@@ -31,7 +31,7 @@ class SaverTarget(Target):
     can_run_initializers = False
     """Whether the user's own code built the graph, so that any op in it may be run."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: MetaGraph) -> None:
         self.graph = graph
         self._model = graph.model.including(graph.model.tables)
 
@@ -112,7 +112,7 @@ class SaverTarget(Target):
             shapes = f"{shape_text(variable.shape)} but {request.key} was saved as {shape_text(info.shape)}"
             yield Failure("InvalidArgumentError", f"{variable.name} is {shapes}")
 
-    def write(self, repair: "Repair", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
         from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
 
         self.require_writable(repair, out)
@@ -133,10 +133,10 @@ class SaverTarget(Target):
         self._note_unwritten(repair)
         return prefix, files
 
-    def try_out(self, repair: "Repair", prefix: str) -> None:
+    def try_out(self, repair: "LoadPlan", prefix: str) -> None:
         """Have the real Saver, where there is one, read the checkpoint."""
 
-    def _note_unwritten(self, repair: "Repair") -> None:
+    def _note_unwritten(self, repair: "LoadPlan") -> None:
         outside = [each for each in repair.variables if not each.stored_keys]
         repair.start_afresh(each.name for each in outside)
         repair.unwritten = {name for each in outside for name, _ in each.pieces}
@@ -146,8 +146,8 @@ class SaverTarget(Target):
                 "that. Run the initializer before restoring, or add it to the Saver's var_list."
             )
 
-    def require_writable(self, repair: "Repair", out: str) -> None:
-        from tfinspect.dataflow.initializers import initial_node
+    def require_writable(self, repair: "LoadPlan", out: str) -> None:
+        from tfinspect.frameworks.graphs.initializers import initial_node
 
         self._require_restorable(repair)
         for variable in _restored_afresh(repair) if not self.can_run_initializers else ():
@@ -161,7 +161,7 @@ class SaverTarget(Target):
                     "it out of the Saver, or load a session with tfinspect.restore."
                 )
 
-    def _require_restorable(self, repair: "Repair") -> None:
+    def _require_restorable(self, repair: "LoadPlan") -> None:
         left_out = [
             each.name
             for each in repair.variables
@@ -185,11 +185,11 @@ class SaverTarget(Target):
         return initial_values(self.graph, variables)
 
 
-def _restored_afresh(repair: "Repair") -> list[Variable]:
+def _restored_afresh(repair: "LoadPlan") -> list[Variable]:
     return [each for each in repair.fresh if each.stored_keys and each.role != Role.TABLE]
 
 
-def table_keys(repair: "Repair") -> dict[str, str]:
+def table_keys(repair: "LoadPlan") -> dict[str, str]:
     """For each key of the model's tables, the saved one that belongs under it."""
     tables = [each for each in repair.variables if each.role == Role.TABLE and each.name in repair.sources]
     return {
@@ -214,7 +214,7 @@ def _read_failures(request: Request, info: TensorInfo) -> Iterator[Failure]:
 
 
 def _write_variable(
-    writer: "BundleWriter", repair: "Repair", variable: Variable, requests: list[Request], initial: "dict[str, Array]"
+    writer: "BundleWriter", repair: "LoadPlan", variable: Variable, requests: list[Request], initial: "dict[str, Array]"
 ) -> None:
     key, dtype = requests[0].key, variable.dtype
     pieces = [request.extents for request in requests if request.full_shape is not None]

@@ -1,0 +1,1 @@
+"""How two checkpoints or two graphs differ."""

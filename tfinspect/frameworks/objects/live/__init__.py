@@ -1,0 +1,1 @@
+"""Live trees of objects."""

@@ -1,1 +1,0 @@
-"""Models that are made of objects: Keras layers and tf.Modules, live or in a file."""
