@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# TensorFlow and h5py have no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 BACKENDS := .venv-backends/bin
 ON_ANY_BACKEND := tests/frameworks/test_sweeps.py tests/frameworks/test_custom_layers.py

@@ -66,7 +66,7 @@ def real_outcome(model, path, expected):
         each.assign(np.full(each.shape, 7, np.float32))
     if stock_load(model, path):
         return "fails"
-    return "right" if all(map(np.array_equal, values_of(model), expected)) else "wrong"
+    return "right" if all(map(np.array_equal, values_of(model), expected, strict=True)) else "wrong"
 
 
 def outcomes(library, kind, state, saver=None):
@@ -91,7 +91,7 @@ def outcomes(library, kind, state, saver=None):
             return f"the repair is {real}"
         filled = {*repaired.kept, *repaired.moved}
         promised = sum(row.name in filled and row.role == "slot" for row in repaired.report.variables)
-        if sum(map(np.array_equal, slots_of(model), slots)) < promised:
+        if sum(map(np.array_equal, slots_of(model), slots, strict=True)) < promised:
             return "the optimizer's state is lost"
         verdict = tfinspect.check(repaired.path, file).verdict
         return "ok" if verdict == "right" else f"the repair is called {verdict}"

@@ -374,7 +374,7 @@ def test_repaired_archive_loads_whole_with_its_vocabulary(library):
     saved.save("whole.keras")
     try:
         library.models.load_model("whole.keras")
-    except (EOFError, tf.errors.OutOfRangeError):
+    except EOFError, tf.errors.OutOfRangeError:
         pytest.skip("on some Python versions, Keras 2 cannot read the vocabulary that it saved")
     for model in (saved, "whole.keras"):
         loaded = library.models.load_model(tfinspect.fix("whole.keras", model, "out.keras", overwrite=True).path)

@@ -87,7 +87,7 @@ def test_slots_stay_with_their_direction():
     saved, model = (built(keras, "bidirectional", "compiled") for _ in range(2))
     saved.save("m.keras")
     tfinspect.restore("m.keras", model)
-    assert all(map(np.array_equal, model.optimizer.variables, saved.optimizer.variables))
+    assert all(map(np.array_equal, model.optimizer.variables, saved.optimizer.variables, strict=True))
 
 
 def test_a_compiled_keras_2_h5_points_to_an_output_that_works():

@@ -178,7 +178,7 @@ def test_restoring_again_and_again_keeps_one_copy_for_as_long_as_it_is_needed(he
         gc.collect()
         assert len(list(folder.glob("tfinspect-*"))) == 1
     optimizer.build([first.w, first.b, second.w, second.b])
-    assert all(map(np.array_equal, optimizer.variables, saved.optimizer.variables))
+    assert all(map(np.array_equal, optimizer.variables, saved.optimizer.variables, strict=True))
 
 
 def test_weights_that_a_checkpoint_does_not_track_are_wrong():

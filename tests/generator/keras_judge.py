@@ -13,7 +13,7 @@ import tfinspect
 from tests.generator.graphs import Built, values_for
 from tests.generator.judge import Truth, score
 from tests.generator.keras_models import KerasNet
-from tests.generator.specs import INPUTS, STRUCTURAL, draw_pair, rank_the_truth
+from tests.generator.specs import INPUTS, STRUCTURAL, became_a_copy, draw_pair, is_settled_by_names, rank_the_truth
 
 FAMILIES = "mlp convnet resnet attention looped shared branches inception densenet transformer heads gated".split()
 FAMILIES_IN_BOTH = "mlp convnet resnet inception densenet heads".split()  # whose graphs compute the same
@@ -79,9 +79,10 @@ def draw(seed, route):
     pair = replace(pair, seed=seed, family=route, saved=replace(pair.saved, optimizer="", naming=naming))
     saved = KerasNet(writer, pair.saved, "saved") if writer else Built(pair.saved, "saved")
     model = KerasNet(reader, pair.model, "model")
-    if pair.saved.naming == pair.model.naming == "named":
+    if is_settled_by_names(pair.saved, pair.model):
         return pair, saved, model
     shortest, decidable = rank_the_truth(_as_keras_builds(pair.saved.blocks), _as_keras_builds(pair.model.blocks))
+    decidable = decidable and not became_a_copy(pair.saved, pair.model)
     if file not in WITH_WIRING:
         by_order = _decidable_by_order(saved, model)
         shortest, decidable = shortest and by_order is not None, decidable and by_order
@@ -124,7 +125,7 @@ def judge_seed(seed, folder):
         try:
             _load(model, path)
             return "right" if loaded_rightly() and all(truth.sources.values()) else "wrong"
-        except (ValueError, AssertionError, tf.errors.OpError):
+        except ValueError, AssertionError, tf.errors.OpError:
             return "fails"
         finally:
             model.model.set_weights(initial)

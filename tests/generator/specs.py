@@ -237,6 +237,19 @@ def _could_be_replaced(saved, model):
     return any(block.kind in REPEATABLE and (len(changed) < 2 or old[block.id] in kept) for block in changed)
 
 
+def is_settled_by_names(saved, model):
+    """Chosen names settle an edit, unless one name went and another came, which reads as a renaming."""
+    old, new = ({block.id for block in spec.blocks} for spec in (saved, model))
+    return saved.naming == model.naming == "named" and not (old - new and new - old)
+
+
+def became_a_copy(saved, model):
+    """A block that gained or lost a part and now equals another saved block looks just like a copy of that one."""
+    old = {block.id: block for block in saved.blocks}
+    changed = [block for block in model.blocks if old.get(block.id, block).parts != block.parts]
+    return any(_differences(other, block) == 0 for block in changed for other in saved.blocks)
+
+
 @dataclass(frozen=True)
 class Pair:
     seed: int
@@ -257,6 +270,6 @@ def draw_pair(seed, families=FAMILIES, edits=EDITS, salt=0):
     for edit in chosen:
         saved, model = apply_edit(edit, saved, model, rng)
     shortest, is_only_one = rank_the_truth(saved.blocks, model.blocks)
-    is_only_one = is_only_one and not _could_be_replaced(saved, model)
-    by_name = saved.naming == model.naming == "named"
+    is_only_one = is_only_one and not _could_be_replaced(saved, model) and not became_a_copy(saved, model)
+    by_name = is_settled_by_names(saved, model)
     return Pair(seed, family, chosen, saved, model, shortest or by_name, is_only_one or by_name)

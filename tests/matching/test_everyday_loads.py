@@ -45,7 +45,7 @@ def test_an_export_back_into_keras(kind, classes):
     saved.export("exported", verbose=False)
     tfinspect.restore("exported", model := build(classes))
     kept = slice(None if classes == 2 else -2)
-    assert all(map(np.array_equal, model.weights[kept], saved.weights[kept]))
+    assert all(map(np.array_equal, model.weights[kept], saved.weights[kept], strict=True))
 
 
 def test_a_head_only_checkpoint():

@@ -186,7 +186,9 @@ def test_averages_of_a_keras_optimizer(path):
 
     saved = write(trained(build(), keras.optimizers.Adam(0.05, use_ema=True, ema_momentum=0.5)))
     tfinspect.restore(path, model := build(), averages=True)
-    assert all(map(np.array_equal, model.trainable_weights, saved.optimizer._model_variables_moving_average))
+    assert all(
+        map(np.array_equal, model.trainable_weights, saved.optimizer._model_variables_moving_average, strict=True)
+    )
     write(trained(build(), keras.optimizers.SGD(0.05, momentum=0.9)))
     with pytest.raises(tfinspect.UsageError, match="no moving averages"):
         tfinspect.restore(path, build(), averages=True)

@@ -93,7 +93,7 @@ def run(arguments: list[str]) -> int:
     except MemoryError:
         _show_error(Error("There is not enough memory for this step. Check that the files are intact, or free some."))
         return Error.exit_status
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         return _INTERRUPTED
     return int(status or 0)
 

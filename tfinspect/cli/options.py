@@ -1,14 +1,13 @@
 """Options that several commands share, and the choice between a page and JSON."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
     from tfinspect.model.displayed import Displayed
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 PATH = click.Path(readable=False)  # completes like a path; a prefix or file.py:function need not exist
 
@@ -22,7 +21,7 @@ saved_graph = click.option(
 )
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together[Command: Callable[..., Any]](*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -44,5 +43,5 @@ def print_json(result: object) -> None:
     print(json_text(result))
 
 
-def show(result: "Displayed", as_json: bool, everything: bool = False) -> None:
+def show(result: Displayed, as_json: bool, everything: bool = False) -> None:
     print_json(result) if as_json else result.page(everything).show()

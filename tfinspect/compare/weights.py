@@ -90,10 +90,10 @@ class _Comparison:
         self._saved = a, b
         self._a = with_cells_for(b.model, join_named_parts(with_slots_like(a.model, b.model), b.model))
         self._b = with_cells_for(a.model, join_named_parts(with_slots_like(b.model, a.model), a.model))
-        matching = match_models(self._b, self._a, hints)
-        self._pairs = matching.pairs | matching.reshaped
-        self._evidence: dict[str, str] = dict(matching.evidence)
-        self._doubts = matching.doubts
+        correspondence = match_models(self._b, self._a, hints)
+        self._pairs = correspondence.pairs | correspondence.reshaped
+        self._evidence: dict[str, str] = dict(correspondence.evidence)
+        self._doubts = correspondence.doubts
         self._by_checksum: dict[tuple[Shape | None, str], dict[int, list[Variable]]] = {}
         self._by_form = defaultdict(list)
         for each in self._a.variables.values():
@@ -220,9 +220,9 @@ def _is_plain(variable: Variable) -> bool:
 def _value(store: TensorStore, variable: Variable) -> Array:
     if _is_plain(variable):
         return store[variable.key or ""]
-    from tfinspect.restoring.plan import saved_value
+    from tfinspect.restoring.pieces import saved_value
 
-    return saved_value(store, variable, variable)
+    return saved_value(store, variable)
 
 
 def _blocks(store: TensorStore, variable: Variable, any_order: bool) -> Iterator[Array]:

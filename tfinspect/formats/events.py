@@ -74,7 +74,7 @@ class _Tag:
         self.pieces, self.points = [], []
 
     def series(self) -> Series:
-        return Series(*map(np.frombuffer, self._columns, (np.int64, np.float64, np.float64)))
+        return Series(*map(np.frombuffer, self._columns, (np.int64, np.float64, np.float64), strict=True))
 
 
 class RunReader:
@@ -117,7 +117,7 @@ class RunReader:
                 continue
             try:
                 self._add_event(records.path, each.offset, Event.FromString(each.payload))
-            except (DecodeError, FormatError):
+            except DecodeError, FormatError:
                 records.spoiled(each.offset, len(each.payload))
         while self._unsettled:
             self._unsettled.pop().settle()

@@ -29,7 +29,20 @@ _OP_NAME = re.compile(r"[A-Za-z_][\w.>-]*")
 
 class GraphFile(NamedTuple):
     path: str
-    meta: Message  # a MetaGraphDef; a bare GraphDef is wrapped in one
+    meta: Message  # a MetaGraphDef without its graph; empty for a bare GraphDef
+    graph_def: bytes
+
+    @classmethod
+    def from_meta_graph(cls, path: str, data: bytes) -> GraphFile:
+        outer = protos.CompactMetaGraph.FromString(data)
+        graph_def = outer.graph_def
+        outer.ClearField("graph_def")
+        return cls(path, MetaGraphDef.FromString(outer.SerializeToString()), graph_def)
+
+    def as_meta_graph(self) -> bytes:
+        return bytes(
+            self.meta.SerializeToString() + protos.CompactMetaGraph(graph_def=self.graph_def).SerializeToString()
+        )
 
 
 def read_graph(path: str) -> GraphFile:
@@ -43,11 +56,11 @@ def read_graph(path: str) -> GraphFile:
     if (storage.size(file) or 0) >= MAX_GRAPH_BYTES:
         raise InputError(f"{file} is larger than the 2 GB that a graph can be. Name a .meta file or a GraphDef.")
     data = storage.read(file)
-    meta = _parse_text(file, data) or _parse_binary(data)
-    if meta is None:
+    graph = _parse_binary(file, _from_text(file, data) or data)
+    if graph is None:
         remedy = "Name a .meta file, a GraphDef, a SavedModel or an event file."
         raise InputError(impostor(file) or _as_code(file) or f"{file} holds no graph, or is damaged. {remedy}")
-    return GraphFile(file, meta)
+    return graph
 
 
 def _graph_file(path: str) -> str:
@@ -113,55 +126,58 @@ def graphs_in_events(path: str, records_to_try: int | None = None) -> Iterator[G
             event = Event.FromString(payload)
             if event.meta_graph_def:
                 pending = None
-                yield GraphFile(path, MetaGraphDef.FromString(event.meta_graph_def))
+                yield GraphFile.from_meta_graph(path, event.meta_graph_def)
             elif event.graph_def:
                 if pending:
                     yield pending
-                pending = GraphFile(path, _logged_graph(event.graph_def))
+                pending = GraphFile(path, MetaGraphDef(), _logged_graph(event.graph_def))
     if pending:
         yield pending
 
 
-def _logged_graph(data: bytes) -> Message:
+def _logged_graph(data: bytes) -> bytes:
     """PyTorch logs graphs too. Their ops are not TensorFlow's, and take inputs that the graph leaves out."""
-    meta = MetaGraphDef(graph_def=GraphDef.FromString(data))
-    nodes = meta.graph_def.node
-    if any("::" in node.op for node in nodes):
-        names = {node.name for node in nodes}
-        for node in nodes:
-            node.input[:] = [name for name in node.input if name in names]
-    return meta
+    graph = protos.CompactGraph.FromString(data)
+    if not any("::" in node.op for node in graph.node):
+        return data
+    names = {node.name for node in graph.node}
+    for node in graph.node:
+        node.input[:] = [name for name in node.input if name in names]
+    return bytes(graph.SerializeToString())
 
 
-def _parse_text(path: str, data: bytes) -> Message | None:
+def _from_text(path: str, data: bytes) -> bytes | None:
+    """The binary form of a text graph."""
     first = _FIRST_FIELD.match(data[:4096].decode("utf-8-sig", "replace"))
     if not first or first[1] not in _TEXT_ROOTS:
         return None
     from google.protobuf import text_format
 
     try:
-        return _as_meta(text_format.Parse(data.decode("utf-8-sig"), _TEXT_ROOTS[first[1]](), allow_unknown_field=True))
+        message = text_format.Parse(data.decode("utf-8-sig"), _TEXT_ROOTS[first[1]](), allow_unknown_field=True)
+        return bytes(message.SerializeToString())
     except (text_format.ParseError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is a text graph that does not parse ({error!s:.200}). Export it again.") from error
 
 
-def _parse_binary(data: bytes) -> Message | None:
-    for root in (MetaGraphDef, protos.SavedModel, GraphDef):
+def _parse_binary(path: str, data: bytes) -> GraphFile | None:
+    for parse in (GraphFile.from_meta_graph, _served_graph, _bare_graph):
         try:
-            meta = _as_meta(root.FromString(data))
+            file = parse(path, data)
+            nodes = protos.CompactGraph.FromString(file.graph_def).node
         except DecodeError:
             continue
-        if meta is not None:
-            return meta
+        if nodes and nodes[0].name and _OP_NAME.fullmatch(nodes[0].op):
+            return file
     return None
 
 
-def _as_meta(message: Message) -> Message | None:
-    """The message as a MetaGraphDef, or None if what was parsed is no graph."""
-    if isinstance(message, GraphDef):
-        message = MetaGraphDef(graph_def=message)
-    elif not isinstance(message, MetaGraphDef):
-        serving = [meta for meta in message.meta_graphs if "serve" in meta.meta_info_def.tags]
-        message = next(iter(serving or message.meta_graphs), MetaGraphDef())
-    nodes = message.graph_def.node
-    return message if nodes and nodes[0].name and _OP_NAME.fullmatch(nodes[0].op) else None
+def _served_graph(path: str, data: bytes) -> GraphFile:
+    """Of a SavedModel's graphs, the one for serving, or else the first."""
+    graphs = [GraphFile.from_meta_graph(path, each) for each in protos.CompactSavedModel.FromString(data).meta_graphs]
+    serving = [each for each in graphs if "serve" in each.meta.meta_info_def.tags]
+    return next(iter(serving or graphs), _bare_graph(path, b""))
+
+
+def _bare_graph(path: str, data: bytes) -> GraphFile:
+    return GraphFile(path, MetaGraphDef(), data)

@@ -32,7 +32,9 @@ class _Place(NamedTuple):
 
 
 class Hdf5Store(TensorStore):
-    format, is_keras = "Keras weights", True
+    format = "Keras weights"
+    is_keras = True
+    is_checkpoint = False
 
     def __init__(self, path: str, shards: tuple[str, ...] = (), archive: KerasArchive | None = None) -> None:
         self.path, self.files = path, (path, *shards)

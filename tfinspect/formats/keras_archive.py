@@ -32,7 +32,7 @@ class Extent(NamedTuple):
     size: int
 
     @classmethod
-    def whole(cls, file: Snapshot) -> "Extent":
+    def whole(cls, file: Snapshot) -> Extent:
         return cls(file, 0, file.size)
 
     @contextmanager

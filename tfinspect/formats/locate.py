@@ -27,7 +27,7 @@ class Location(NamedTuple):
     v1_files: tuple[str, ...] = ()  # none for a V2 checkpoint
     notes: tuple[str, ...] = ()
 
-    def noting(self, note: str) -> "Location":
+    def noting(self, note: str) -> Location:
         return self._replace(notes=(*self.notes, note))
 
 
@@ -198,7 +198,7 @@ def _read_state(path: str) -> str | None:
 
     try:
         state = text_format.Parse(storage.peek(path).decode("utf-8-sig"), protos.CheckpointState())
-    except (text_format.ParseError, UnicodeError):
+    except text_format.ParseError, UnicodeError:
         return None
     return str(state.model_checkpoint_path).replace("\0", "") or None
 

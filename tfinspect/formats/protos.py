@@ -1,6 +1,7 @@
 """The messages that TensorBoard does not ship, declared for the protobuf library."""
 
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from tensorboard.compat.proto import meta_graph_pb2
@@ -8,7 +9,8 @@ from tensorboard.compat.proto import meta_graph_pb2
 from tfinspect.model.errors import FormatError, LimitError
 from tfinspect.model.tensors import Shape
 
-Message: TypeAlias = Any
+type Message = Any
+type Attributes = Mapping[str, Message]
 
 # Each field is "[repeated] type name number". Enums are declared as int32, which has the same encoding.
 _MESSAGES = {
@@ -35,6 +37,15 @@ _MESSAGES = {
         "double last_preserved_timestamp 4",
     ],
     "SavedModel": ["int64 saved_model_schema_version 1", "repeated .tensorboard.MetaGraphDef meta_graphs 2"],
+    # The same messages with their large or repetitive parts left encoded. Fields that are not named here are kept.
+    "CompactSavedModel": ["repeated bytes meta_graphs 2"],
+    "CompactMetaGraph": ["bytes graph_def 2"],
+    "CompactGraph": ["repeated CompactNode node 1", "CompactLibrary library 2", ".tensorboard.VersionDef versions 4"],
+    "CompactLibrary": ["repeated CompactFunction function 1"],
+    "CompactFunction": [".tensorboard.OpDef signature 1", "repeated CompactNode node_def 3", "repeated Returned ret 4"],
+    "CompactNode": ["string name 1", "string op 2", "repeated string input 3", "repeated bytes attr 5"],
+    "Returned": ["string key 1", "string value 2"],
+    "Attribute": ["string key 1", ".tensorboard.AttrValue value 2"],
 }
 
 
@@ -43,7 +54,8 @@ def _declare() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="tfinspect/formats.proto", package="tfinspect")
     imported = meta_graph_pb2.DESCRIPTOR
     file.dependency.append(imported.name)
-    file.dependency.extend(f"tensorboard/compat/proto/{name}.proto" for name in ("tensor", "tensor_shape", "versions"))
+    for name in ("attr_value", "op_def", "tensor", "tensor_shape", "versions"):
+        file.dependency.append(f"tensorboard/compat/proto/{name}.proto")
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
         for *repeated, kind, name, number in map(str.split, fields):
@@ -69,7 +81,13 @@ BundleEntry = _message_class("BundleEntry")
 SavedSlices = _message_class("SavedSlices")
 CheckpointState = _message_class("CheckpointState")
 SavedModel = _message_class("SavedModel")
+CompactSavedModel = _message_class("CompactSavedModel")
+CompactMetaGraph = _message_class("CompactMetaGraph")
+CompactGraph = _message_class("CompactGraph")
+_Attribute = _message_class("Attribute")
 
+_PLACEMENT = tuple(b"\n%c%s" % (len(key), key) for key in (b"_class", b"shared_name", b"debug_name"))
+"""How the attributes begin that only repeat a variable's name. They differ for each variable, and are never read."""
 MAX_RANK = 64  # numpy's limit
 
 
@@ -86,3 +104,25 @@ def stored_shape(proto: Message) -> Shape:
     if len(shape) > MAX_RANK:
         raise LimitError(f"a tensor has over {MAX_RANK} axes")
     return shape
+
+
+class AttributeReader:
+    """Parses each distinct attribute of a graph once. Nodes with the same attributes get the same mapping."""
+
+    def __init__(self) -> None:
+        self._entries: dict[bytes, tuple[str, Message]] = {}
+        self._mappings: dict[tuple[bytes, ...], Attributes] = {}
+
+    def read(self, node: Message) -> Attributes:
+        encoded = tuple(node.attr[:])
+        attributes = self._mappings.get(encoded)
+        if attributes is None:
+            entries = [self._entry(each) for each in encoded if not each.startswith(_PLACEMENT)]
+            attributes = self._mappings[encoded] = dict(entries)
+        return attributes
+
+    def _entry(self, encoded: bytes) -> tuple[str, Message]:
+        if encoded not in self._entries:
+            parsed = _Attribute.FromString(encoded)
+            self._entries[encoded] = parsed.key, parsed.value
+        return self._entries[encoded]

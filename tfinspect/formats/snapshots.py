@@ -70,7 +70,7 @@ class Snapshot:
     def note_start(self, data: memoryview) -> None:
         """Takes what was read at offset 0."""
 
-    def _open(self) -> "_DiskFile | remote.RangedFile":
+    def _open(self) -> _DiskFile | remote.RangedFile:
         if is_url(self.path):
             return remote.RangedFile(self.path, self._version, self._needs_versions)
         return _DiskFile(self.path)

@@ -96,7 +96,7 @@ def size(path: str) -> int | None:
         return remote.size(path) if is_allowed(path) else None
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_size if stat.S_ISREG(status.st_mode) and is_allowed(path) else None
 
@@ -111,7 +111,7 @@ def names_in(folder: str) -> list[str]:
         return []
     try:
         names = remote.names_in(folder) if is_url(folder) else os.listdir(folder or ".")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     return sorted(name for name in names if not name.startswith(UNFINISHED))
 
@@ -124,7 +124,7 @@ def require_access(path: str) -> None:
         if stat.S_ISDIR(os.stat(path or ".").st_mode):
             os.scandir(path or ".").close()
             os.stat(os.path.join(path, os.curdir))  # listing a folder and entering it are separate permissions
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return
     except OSError as error:
         if error.errno not in (errno.ELOOP, errno.ENAMETOOLONG):

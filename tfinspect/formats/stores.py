@@ -19,7 +19,7 @@ _SHARD = re.compile(r"_\d{5}\.weights\.h5$")
 
 
 def open_store(path: storage.PathLike) -> TensorStore:
-    """Open a checkpoint or Keras file as a read-only mapping from key to numpy array, read on demand."""
+    """Open a checkpoint, Keras file or frozen graph as a read-only mapping from key to numpy array, read on demand."""
     path = storage.as_path(path)
     if (store := open_keras_file(path)) is not None:
         return store
@@ -28,9 +28,13 @@ def open_store(path: storage.PathLike) -> TensorStore:
     except AccessError:
         raise
     except InputError as error:
-        if os.path.basename(path) not in SAVED_MODEL_FILES and _is_lone_graph(path):
-            raise InputError(f"{path} is a graph, not a checkpoint. `tfinspect graph` shows it.") from error
-        raise
+        if (frozen := _lone_graph(path)) is None:
+            raise
+        if frozen.infos:
+            return frozen
+        if os.path.basename(frozen.path) in SAVED_MODEL_FILES:
+            raise
+        raise InputError(f"{path} is a graph, not a checkpoint. `tfinspect graph` shows it.") from error
     store = V1Checkpoint(found.prefix, found.v1_files) if found.v1_files else Bundle(found.prefix)
     store.notes = found.notes
     return store
@@ -60,14 +64,18 @@ def open_keras_file(path: str) -> TensorStore | None:
     return None
 
 
-def _is_lone_graph(path: str) -> bool:
-    """Whether the file is a graph that no checkpoint goes with, which a `.meta` file usually does."""
+def _lone_graph(path: str) -> TensorStore | None:
+    """The constants of a SavedModel or graph file that no checkpoint goes with, as one does with a `.meta` file."""
+    from tfinspect.formats.frozen import FrozenGraph
     from tfinspect.formats.graphs import read_graph
 
+    if path.endswith(".meta") or (storage.is_file(path) and impostor(path)):
+        return None
     try:
-        return not path.endswith(".meta") and not impostor(path) and read_graph(path).path == path
+        file = read_graph(path)
     except InputError:
-        return False
+        return None
+    return FrozenGraph(file) if file.path == path or os.path.basename(file.path) in SAVED_MODEL_FILES else None
 
 
 def keras_files_in(folder: str) -> list[str]:

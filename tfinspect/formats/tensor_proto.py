@@ -1,11 +1,27 @@
 """The values in a TensorProto, as graph constants and V1 checkpoints hold them."""
 
 import math
+import struct
+from typing import Any
 
 from tfinspect.formats.protos import Message, stored_shape
 from tfinspect.model import dtypes
 from tfinspect.model.errors import FormatError
 from tfinspect.model.tensors import MAX_FRESH_BYTES, Array
+
+_STRUCT_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "bool": "?", "string": ""}
+
+
+def few_values(tensor: Message, dtype: str, most: int) -> list[Any] | None:
+    """The values that the message spells out, if they are few and of a usual type. This does not import numpy."""
+    if dtype not in _STRUCT_CODES:
+        return None
+    content, code = tensor.tensor_content, _STRUCT_CODES[dtype]
+    if not (content and code):
+        values = getattr(tensor, dtypes.BY_NAME[dtype].field)
+        return list(values) if len(values) <= most else None
+    number, rest = divmod(len(content), dtypes.itemsize(dtype))
+    return list(struct.unpack(f"<{number}{code}", content)) if number <= most and not rest else None
 
 
 def listed_values(tensor: Message, dtype: str) -> Array:

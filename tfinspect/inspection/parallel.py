@@ -4,12 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import TypeVar
 
 from tfinspect.inspection.progress import progress_bar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _THREADS = min(4, os.cpu_count() or 1)  # numpy and file reads release the GIL, and more would only contend for it
 _LARGE = 1 << 18  # smaller items are all interpreter work, which threads slow down
@@ -17,7 +13,7 @@ _REUSED_BYTES = 1 << 24  # once glibc has freed a block this large, it reuses sm
 _LONG_WORK = 200_000_000
 
 
-def work_through(
+def work_through[Item, Result](
     label: str, items: Sequence[Item], size: Callable[[Item], int], work: Callable[[Item], Result]
 ) -> list[Result]:
     """The results, in the items' order. `size` is an item's bytes."""

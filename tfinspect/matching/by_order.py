@@ -12,24 +12,27 @@ from tfinspect.model.description import Model
 from tfinspect.model.names import natural_order
 
 
-def settle_by_order(matching: Correspondence) -> None:
-    for mine, theirs in pairs_by_order(matching).items():
-        matching.pair(mine, theirs, Evidence.USER)
+def settle_by_order(correspondence: Correspondence) -> None:
+    for mine, theirs in pairs_by_order(correspondence).items():
+        correspondence.pair(mine, theirs, Evidence.USER)
 
 
-def pairs_by_order(matching: Correspondence) -> dict[str, str]:
+def pairs_by_order(correspondence: Correspondence) -> dict[str, str]:
     """For each group that has as many variables as candidates."""
     doubts = {
         name: candidates
-        for name, candidates in matching.doubts.items()
-        if matching.model.variables[name].role.stands_alone and name not in matching.clashes
+        for name, candidates in correspondence.doubts.items()
+        if correspondence.model.variables[name].role.stands_alone and name not in correspondence.clashes
     }
     pairs: dict[str, str] = {}
     for names, candidates in _connected(doubts):
-        if len(candidates) != len(names) or not matching.taken.isdisjoint(candidates):
+        if len(candidates) != len(names) or not correspondence.taken.isdisjoint(candidates):
             continue
         for order in (_by_counter, _by_position):
-            mine, theirs = order(matching, matching.model, names), order(matching, matching.saved, list(candidates))
+            mine, theirs = (
+                order(correspondence, correspondence.model, names),
+                order(correspondence, correspondence.saved, list(candidates)),
+            )
             if mine and theirs:
                 pairs.update(zip(mine, theirs, strict=True))
                 break
@@ -53,19 +56,23 @@ def _connected(doubts: Mapping[str, tuple[str, ...]]) -> list[tuple[list[str], s
     return list({id(group): group for group in group_of.values()}.values())
 
 
-def _by_counter(matching: Correspondence, side: Model, names: Sequence[str]) -> list[str]:
+def _by_counter(correspondence: Correspondence, side: Model, names: Sequence[str]) -> list[str]:
     """The order that generated names record, if they differ in nothing but their counters."""
-    if len({matching.names.stem(name) for name in names}) > 1:
+    if len({correspondence.names.stem(name) for name in names}) > 1:
         return []
     return sorted(names, key=natural_order)
 
 
-def _by_position(matching: Correspondence, side: Model, names: Sequence[str]) -> list[str]:
+def _by_position(correspondence: Correspondence, side: Model, names: Sequence[str]) -> list[str]:
     """The order of a graph's variables, or of the layers in one list."""
     wanted = set(names)
     if not any(side.variables[name].aliases for name in names):
         is_graph = side.wiring is not None
-        return [name for name in side.variables if name in wanted] if is_graph else _by_counter(matching, side, names)
+        return (
+            [name for name in side.variables if name in wanted]
+            if is_graph
+            else _by_counter(correspondence, side, names)
+        )
     found = [(layer, port, name) for layer in side.listed for port, name in layer.weights if name in wanted]
     chains = {(layer.holder, layer.nesting, layer.kind, layer.role, port) for layer, port, _ in found}
     return [name for _, _, name in found] if len(chains) == 1 and len(found) == len(names) else []

@@ -7,7 +7,8 @@ it did there, so look-alikes that could have changed places unseen remain ambigu
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from tfinspect.matching.correspondence import Correspondence, Evidence, can_hold
+from tfinspect.matching.correspondence import Correspondence
+from tfinspect.matching.options import Options
 from tfinspect.model.description import Listed, Model
 from tfinspect.model.names import is_default, split_counter
 from tfinspect.model.wiring import ANY_PORT, Step, Wiring, main_first
@@ -37,80 +38,82 @@ def _chains(side: Model, chain_of: Callable[[Model, Listed], tuple[str, Hashable
         chain = chain_of(side, layer)
         if layer.holder not in starts:
             starts[layer.holder] = len(steps)
-            steps.append(Step("Placeholder", names=[layer.holder] * bool(layer.holder)))
+            steps.append(Step("Placeholder", names=[layer.holder] if layer.holder else []))
         steps.append(Step(chain[0], [(ANY_PORT, ends.get(chain, starts[layer.holder]))], main_first(layer.weights)))
-        steps[-1].activation = f"{len(layer.weights)} weights"  # all that the order shows of how a layer ends
         ends[chain] = len(steps) - 1
     return Wiring(steps)
 
 
-def doubt_unseen_swaps(matching: Correspondence) -> None:
-    """Take back matches by position between look-alikes that differ in their settings or their order of creation."""
-    saved_layer = {name: layer for layer in matching.saved.listed for _, name in layer.weights}
-    for layer in matching.model.listed:
-        placed = [
-            name
-            for _, name in layer.weights
-            if matching.evidence.get(name) == Evidence.WIRING and name in matching.pairs
-        ]
-        for name in placed:
-            if len({_class_of(layer), _class_of(saved_layer[matching.pairs[name]])} - {""}) > 1:
-                matching.reopen(name)
-    alike: dict[Hashable, list[Listed]] = defaultdict(list)
-    saved_roles = {layer.role for layer in matching.saved.listed}
-    for layer in matching.model.listed:
-        if all(matching.evidence.get(name) == Evidence.WIRING and name in matching.pairs for _, name in layer.weights):
-            shapes = tuple((port, matching.model.variables[name].shape) for port, name in layer.weights)
-            alike[layer.holder, layer.role if layer.role in saved_roles else "", shapes].append(layer)
-    _doubt_side_branches(matching)
-    for layers in _still_placed(matching, alike.values()):
-        theirs = [saved_layer[matching.pairs[layer.weights[0][1]]] for layer in layers]
-        hidden = [layer for layer in layers if layer is not matching.model.listed[-1]]  # an output stays the output
-        now, before = _creation_order(layers), _creation_order(theirs)
-        if now and before and now != before:
-            _doubt(matching, layers)
+def add_unseen_moves(correspondence: Correspondence, options: Options) -> None:
+    """Add the explanations that a list of layers cannot tell from the cheapest, as it does not show what each did."""
+    model = correspondence.model
+    saved_layer = {name: layer for layer in correspondence.saved.listed for _, name in layer.weights}
+    placed = {layer: saved_layer[source] for layer in model.listed if (source := _source_of(layer, options))}
+    if model.wiring is not None:
+        _add_wider_rivals(model, model.wiring, options)
+    for layer, saved in placed.items():
+        if len({_class_of(layer), _class_of(saved)} - {""}) > 1:
+            for _, name in layer.weights:
+                options.add(name, None)
+    is_edited = len(model.listed) != len(correspondence.saved.listed) or any(
+        None in options.sources.get(layer.weights[0][1], ()) and layer.weights[0][1] not in options.misfits
+        for layer in model.listed
+    )
+    for layers in _look_alikes(correspondence, placed):
+        orders = _creation_order(layers), _creation_order([placed[layer] for layer in layers])
+        hidden = [layer for layer in layers if layer is not model.listed[-1]]  # an output stays the output
+        if (all(orders) and orders[0] != orders[1]) or (is_edited and _are_in_several_heads(model, layers)):
+            _add_exchanges(layers, options)
         elif len({(layer.settings, layer.role) for layer in hidden}) > 1:
-            _doubt(matching, hidden)
-    _doubt_heads(matching, alike.values())
+            _add_exchanges(hidden, options)
 
 
-def _still_placed(matching: Correspondence, groups: Iterable[list[Listed]]) -> list[list[Listed]]:
-    return [layers for layers in groups if all(name in matching.pairs for each in layers for _, name in each.weights)]
+def _source_of(layer: Listed, options: Options) -> str | None:
+    """That of its first weight, if each of its weights has just one."""
+    sources = [options.only(name) for _, name in layer.weights]
+    return sources[0] if all(sources) else None
 
 
-def _doubt_heads(matching: Correspondence, groups: Iterable[list[Listed]]) -> None:
+def _look_alikes(correspondence: Correspondence, layers: Iterable[Listed]) -> list[list[Listed]]:
+    saved_roles = {layer.role for layer in correspondence.saved.listed}
+    groups: dict[Hashable, list[Listed]] = defaultdict(list)
+    for layer in layers:
+        shapes = tuple((port, correspondence.model.variables[name].shape) for port, name in layer.weights)
+        groups[layer.holder, layer.role if layer.role in saved_roles else "", shapes].append(layer)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _are_in_several_heads(model: Model, layers: Sequence[Listed]) -> bool:
     """Keras lists the layers of several heads by depth and by output, so an edit to one can reorder the others."""
-    model, wiring = matching.model, matching.model.wiring
-    kernels = [layer.weights[0][1] for layer in model.listed]
-    unchanged = len(model.listed) == len(matching.saved.listed) and all(map(matching.counterpart, kernels))
-    if wiring and not unchanged and any(step.op == "Outputs" for step in wiring.steps):
-        for layers in _still_placed(matching, groups):
-            names = [layer.weights[0][1] for layer in layers]
-            if len(names) > 1 and wiring.uses.keys() >= set(names) and wiring.are_parallel(names):
-                _doubt(matching, layers)
+    wiring, names = model.wiring, [layer.weights[0][1] for layer in layers]
+    if wiring is None or not wiring.steps or wiring.steps[-1].op != "Outputs":
+        return False
+    return wiring.uses.keys() >= set(names) and wiring.are_parallel(names)
 
 
-def _doubt_side_branches(matching: Correspondence) -> None:
-    """An unplaced layer may be an old one with a wider input, whose place a new one beside or before it took."""
-    wiring, variables = matching.model.wiring or Wiring([]), matching.model.variables
-    shapes = {index: variables[wiring.steps[index].weights[0][1]].shape or () for index in wiring.weighted}
+def _add_wider_rivals(model: Model, wiring: Wiring, options: Options) -> None:
+    """A layer without a source may be an old one with a wider input, whose place a new one beside or before it took."""
+    shapes = {index: model.variables[wiring.steps[index].weights[0][1]].shape or () for index in wiring.weighted}
     kernels = {index: wiring.steps[index].weights[0][1] for index, shape in shapes.items() if len(shape) > 1}
-    unplaced = [index for index, name in kernels.items() if name not in matching.pairs and name not in matching.doubts]
+    unplaced = [index for index, name in kernels.items() if list(options.sources.get(name, ())) == [None]]
+    placed = {index: name for index, name in kernels.items() if options.only(name)}
     for index in unplaced[:_MOST_UNPLACED]:
         joined = wiring.feeders_of(each for each in wiring.producers[index] if wiring.steps[each].op == "Concat")
         in_line = wiring.upstream([index]) | wiring.downstream([index])
-        for other, name in kernels.items():
-            alike = (shapes[other][:-2], shapes[other][-1]) == (shapes[index][:-2], shapes[index][-1])
-            if alike and (name in joined or other not in in_line) and matching.evidence.get(name) == Evidence.WIRING:
-                _contest(matching, wiring.steps[other], wiring.steps[index])
+        for other, name in placed.items():
+            is_alike = (shapes[other][:-2], shapes[other][-1]) == (shapes[index][:-2], shapes[index][-1])
+            if is_alike and (name in joined or other not in in_line):
+                _add_rival(wiring.steps[other], wiring.steps[index], options)
 
 
-def _contest(matching: Correspondence, placed: Step, rival: Step) -> None:
-    for port, name in (each for each in placed.weights if each[1] in matching.pairs):
-        source = matching.saved.variables[matching.pairs[name]]
-        rivals = (each for role, each in rival.weights if role == port and matching.is_open(each))
-        fitting = [each for each in rivals if can_hold(matching.model.variables[each], source)]
-        matching.doubt([name, *fitting], (source.name,))
+def _add_rival(placed: Step, rival: Step, options: Options) -> None:
+    rivals = dict(rival.weights)
+    for port, name in placed.weights:
+        source = next(iter(options.sources.get(name, ())), None)
+        options.add(name, None)
+        if port in rivals:
+            options.add(rivals[port], None)
+            options.add(rivals[port], source)
 
 
 def _class_of(layer: Listed) -> str:
@@ -134,6 +137,6 @@ def _creation_order(layers: Sequence[Listed]) -> list[int]:
     return sorted(range(len(names)), key=names.__getitem__)
 
 
-def _doubt(matching: Correspondence, layers: Sequence[Listed]) -> None:
+def _add_exchanges(layers: Sequence[Listed], options: Options) -> None:
     for names in zip(*([name for _, name in layer.weights] for layer in layers), strict=True):
-        matching.doubt(names, tuple(matching.pairs[name] for name in names))
+        options.add_exchanges(names)

@@ -1,14 +1,18 @@
-"""What is known so far about which variable is which."""
+"""Which variable and which node of a model is which of the saved one."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from enum import StrEnum
+from functools import cached_property
 
 from tfinspect.model import dtypes
 from tfinspect.model.description import KERAS_1, THEANO, Model, Role, Variable
-from tfinspect.model.names import AVERAGE_SUFFIX, Names
+from tfinspect.model.graph import Graph
+from tfinspect.model.names import AVERAGE_SUFFIX, Names, scope_and_leaf
 from tfinspect.model.tensors import fits
+
+MAX_CANDIDATES = 100
 
 
 class Evidence(StrEnum):
@@ -22,7 +26,10 @@ class Evidence(StrEnum):
 
 
 class Correspondence:
-    """All keys are the model's variable names, and all values the saved model's."""
+    """Each variable is matched, on some evidence; or ambiguous, with candidates; or new. No answer is taken back.
+
+    All keys are the model's variable names, and all values the saved model's.
+    """
 
     def __init__(self, model: Model, saved: Model) -> None:
         self.model, self.saved = model, saved
@@ -52,18 +59,64 @@ class Correspondence:
         self.taken.add(theirs)
         self.doubts.pop(mine, None)
 
-    def doubt(self, names: Iterable[str], candidates: tuple[str, ...]) -> None:
-        """Take back whatever was decided for these variables."""
-        for name in names:
-            self.evidence.pop(name, None)
-            self.taken.discard(self.pairs.pop(name, "") or self.reshaped.pop(name, ""))
-            self.doubts[name] = candidates
+    def pair_all(self, pairs: Mapping[str, str], evidence: Evidence) -> None:
+        """Only the user may give one saved variable to several."""
+        for mine, theirs in pairs.items():
+            if evidence == Evidence.USER or (self.is_open(mine) and theirs not in self.taken):
+                self.pair(mine, theirs, evidence)
 
-    def reopen(self, name: str, others: Iterable[str] = ()) -> None:
-        """Doubt a variable between what it has so far and these others, if that leaves any candidate."""
-        source = [self.pairs[name]] if name in self.pairs else []
-        if candidates := dict.fromkeys((*source, *self.doubts.get(name, ()), *others)):
-            self.doubt([name], tuple(candidates))
+    def may_pair(self, mine: str, theirs: str) -> bool:
+        saved = self.saved.variables.get(theirs)
+        is_free = saved is not None and saved.role.stands_alone and theirs not in self.taken
+        return is_free and self.stands_alone(mine) and self.is_open(mine)
+
+    def stands_alone(self, mine: str) -> bool:
+        return mine in self.model.variables and self.model.variables[mine].role.stands_alone
+
+    def candidates(self, mine: str) -> tuple[str, ...]:
+        """For an ambiguous weight, the likeliest sources and then every other saved one that fits and is not taken."""
+        likeliest, variable = self.doubts.get(mine, ()), self.model.variables[mine]
+        if not likeliest or mine in self.clashes or len(likeliest) >= MAX_CANDIDATES:
+            return likeliest
+        if not variable.role.stands_alone:
+            return likeliest
+        others = self._free_by_form.get(self._form(self.saved.variables[likeliest[0]]), [])
+        return tuple(dict.fromkeys([*likeliest, *others[:MAX_CANDIDATES]]))
+
+    @cached_property
+    def _free_by_form(self) -> dict[Hashable, list[str]]:
+        """To be asked once the matching is done."""
+        free = defaultdict(list)
+        for variable in self.free_variables():
+            free[self._form(variable)].append(variable.name)
+        return free
+
+    def _form(self, saved: Variable) -> Hashable:
+        uses = self.saved.wiring.uses.get(saved.name) if self.saved.wiring else None
+        part = scope_and_leaf(saved.name)[1] if saved.aliases else ""
+        return saved.shape, saved.dtype, saved.idle, scope_and_leaf(uses[0][1])[1] if uses else part
+
+    @cached_property
+    def graphs(self) -> tuple[Graph, Graph] | None:
+        """The saved graph and the model's, if both are known and can be compared node by node."""
+        saved, mine = self.saved.wiring, self.model.wiring
+        if saved is None or mine is None or saved.dialect != mine.dialect or not (saved.graph and mine.graph):
+            return None
+        return saved.graph, mine.graph
+
+    @cached_property
+    def nodes(self) -> dict[int, int]:
+        """For each saved node that has a counterpart in the model's graph, that one. It starts from the variables."""
+        from tfinspect.matching.node_pairing import pair_nodes
+
+        return pair_nodes(*self.graphs, self.identity_of_saved, self.identity) if self.graphs else {}
+
+    def identity(self, mine: str) -> Hashable:
+        """Equals `identity_of_saved` of its counterpart. None while that is not known."""
+        return self.counterpart(mine) or (("new", mine) if mine in self.declared_new else None)
+
+    def identity_of_saved(self, theirs: str) -> Hashable:
+        return theirs if theirs in self.taken else None
 
     def doubted(self) -> set[str]:
         """The saved variables that are candidates for some variable. Thousands may share one list."""
@@ -77,7 +130,9 @@ class Correspondence:
         return not is_settled and not (mine in self.model.variables and self.model.variables[mine].is_unsaved)
 
     def open_variables(self) -> list[Variable]:
-        return [each for each in self.model.variables.values() if each.role.stands_alone and self.is_open(each.name)]
+        """Those that have no answer yet, not even `ambiguous`."""
+        standing = (variable for variable in self.model.variables.values() if variable.role.stands_alone)
+        return [variable for variable in standing if self.is_open(variable.name) and variable.name not in self.doubts]
 
     def free_variables(self) -> list[Variable]:
         return [

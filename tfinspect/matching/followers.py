@@ -7,14 +7,16 @@ from tfinspect.model.description import Model, Role, Variable
 from tfinspect.model.names import scope_and_leaf, split_counter
 
 
-def match_followers(matching: Correspondence) -> None:
+def match_followers(correspondence: Correspondence) -> None:
     companions = defaultdict(list)
-    for variable in _followers(matching.saved):
+    for variable in _followers(correspondence.saved):
         if variable.role in (Role.SLOT, Role.AVERAGE) and variable.owners:
             companions[variable.owners[0]].append(variable)
 
     rivals = Counter(
-        (each.owners[:1], each.optimizer, each.position) for each in matching.model.variables.values() if each.team
+        (each.owners[:1], each.optimizer, each.position)
+        for each in correspondence.model.variables.values()
+        if each.team
     )
 
     def companions_for(mine: Variable, owner: str | None) -> list[str]:
@@ -25,16 +27,16 @@ def match_followers(matching: Correspondence) -> None:
             and all(other.team for other in found)
             and max(len(found), rivals[mine.owners, mine.optimizer, mine.position]) > 1
         ):
-            found = [other for other in found if _same_team(matching, mine.team, other.team)] or found * (
+            found = [other for other in found if _same_team(correspondence, mine.team, other.team)] or found * (
                 len(found) > 1
             )
         named = [other for other in found if other.slot == mine.slot]
         return [other.name for other in (named if named and len({other.team for other in found}) == 1 else found)]
 
-    followers = _followers(matching.model)
+    followers = _followers(correspondence.model)
     shared = []
-    for variable in (each for each in followers if matching.is_open(each.name)):
-        owner = matching.counterpart(variable.owners[0]) if variable.owners else None
+    for variable in (each for each in followers if correspondence.is_open(each.name)):
+        owner = correspondence.counterpart(variable.owners[0]) if variable.owners else None
         if (
             variable.role not in (Role.SLOT, Role.AVERAGE)
             or not variable.owners
@@ -42,14 +44,14 @@ def match_followers(matching: Correspondence) -> None:
         ):
             shared.append(variable)
         elif len(found := companions_for(variable, owner)) == 1:
-            matching.pair(variable.name, found[0], Evidence.OWNER)
+            correspondence.pair(variable.name, found[0], Evidence.OWNER)
         elif found := found or [
             name
-            for each in matching.doubts.get(variable.owners[0], ())[:100]
+            for each in correspondence.doubts.get(variable.owners[0], ())[:100]
             for name in companions_for(variable, each)
         ]:
-            matching.doubts[variable.name] = tuple(found)
-    _match_shared_state(matching, shared)
+            correspondence.doubts[variable.name] = tuple(found)
+    _match_shared_state(correspondence, shared)
 
 
 def _followers(model: Model) -> list[Variable]:
@@ -62,9 +64,9 @@ def _followers(model: Model) -> list[Variable]:
     ]
 
 
-def _same_team(matching: Correspondence, mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+def _same_team(correspondence: Correspondence, mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
     """Weights that were added or removed do not count."""
-    return {matching.counterpart(name) for name in mine} - {None} == matching.taken.intersection(theirs)
+    return {correspondence.counterpart(name) for name in mine} - {None} == correspondence.taken.intersection(theirs)
 
 
 def _same_slot(mine: Variable, theirs: Variable) -> bool:
@@ -87,16 +89,16 @@ def _position(slot: str) -> int | str:
     return slot.partition("/")[2] or split_counter(slot)[1]
 
 
-def _match_shared_state(matching: Correspondence, variables: list[Variable]) -> None:
+def _match_shared_state(correspondence: Correspondence, variables: list[Variable]) -> None:
     """State such as `beta1_power` follows the weights that its optimizer trains."""
     by_slot = defaultdict(list)
-    followers = _followers(matching.saved)
+    followers = _followers(correspondence.saved)
     for other in followers:
         if other.role == Role.OPTIMIZER or not other.owners:
             by_slot[scope_and_leaf(other.slot)[1]].append(other)
     weights_stayed = all(
-        matching.model.variables[mine].key == matching.saved.variables[theirs].key
-        for mine, theirs in matching.pairs.items()
+        correspondence.model.variables[mine].key == correspondence.saved.variables[theirs].key
+        for mine, theirs in correspondence.pairs.items()
     )
     by_key = {other.key: other for other in followers}
     for variable in variables:
@@ -104,12 +106,14 @@ def _match_shared_state(matching: Correspondence, variables: list[Variable]) -> 
         if stock and (
             variable.role == Role.METADATA or (weights_stayed and variable.aliases and _same_optimizer(variable, stock))
         ):
-            matching.pair(variable.name, stock.name, Evidence.NAME)
+            correspondence.pair(variable.name, stock.name, Evidence.NAME)
             continue
         alike = by_slot[scope_and_leaf(variable.slot)[1]]
         options = [other for other in alike if other.shape == variable.shape and _same_optimizer(variable, other)]
         sources = {
-            name for owner in variable.owners for name in matching.doubts.get(owner, [matching.counterpart(owner)])
+            name
+            for owner in variable.owners
+            for name in correspondence.doubts.get(owner, [correspondence.counterpart(owner)])
         }
         if variable.owners and all(other.owners for other in options):
             options = [other for other in options if not sources.isdisjoint(other.owners)]
@@ -118,13 +122,13 @@ def _match_shared_state(matching: Correspondence, variables: list[Variable]) -> 
                 for each in variables[:100]
             ):
                 options = [
-                    other for other in options if _same_team(matching, variable.owners, other.owners)
+                    other for other in options if _same_team(correspondence, variable.owners, other.owners)
                 ] or options * (len(options) > 1)
         if len(options) > 1 or (variable.shape and not weights_stayed):
             named = [other for other in options if other.key == variable.key]
             if weights_stayed and named:
-                matching.pair(variable.name, named[0].name, Evidence.NAME)
+                correspondence.pair(variable.name, named[0].name, Evidence.NAME)
             elif len(options) > 1 and variable.role != Role.METADATA:
-                matching.doubts[variable.name] = tuple(other.name for other in options)
+                correspondence.doubts[variable.name] = tuple(other.name for other in options)
         elif options:
-            matching.pair(variable.name, options[0].name, Evidence.OWNER)
+            correspondence.pair(variable.name, options[0].name, Evidence.OWNER)

@@ -24,7 +24,9 @@ def with_ports_of(model: Model, saved: Model) -> Model:
         saved,
         listed=tuple(layer._replace(weights=tuple(_renamed(layer.weights, parts))) for layer in saved.listed),
         wiring=saved.wiring
-        and Wiring([replace(step, weights=main_first(_renamed(step.weights, parts))) for step in saved.wiring.steps]),
+        and saved.wiring.with_steps(
+            [replace(step, weights=main_first(_renamed(step.weights, parts))) for step in saved.wiring.steps]
+        ),
     )
     if model.wiring is None or saved.wiring is None:
         return saved
@@ -113,7 +115,7 @@ def _with_inner_layers_of(model: Model, wiring: Wiring, saved: Model, saved_wiri
         if len(known[look]) == 1 and frozenset(port for port, _ in weights) not in spelled:
             ports = zip(min(known[look]), (name for _, name in weights), strict=True)
             steps[index] = replace(steps[index], weights=main_first(ports))
-    return Wiring(steps)
+    return saved_wiring.with_steps(steps)
 
 
 def _in_common_order(side: Model, step: Step) -> tuple[Hashable, Weights]:

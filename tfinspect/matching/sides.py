@@ -8,7 +8,8 @@ from functools import cached_property
 from tfinspect.matching.partition import Partition
 from tfinspect.model.description import Model, Variable
 from tfinspect.model.names import scope_and_leaf, split_counter
-from tfinspect.model.wiring import ACTIVATIONS, Wiring, reachable
+from tfinspect.model.walks import reachable
+from tfinspect.model.wiring import ACTIVATIONS, Wiring
 
 _NEAR = 4
 _API_NAMES = frozenset(
@@ -19,7 +20,10 @@ _API_NAMES = frozenset(
 
 
 class Side:
-    def __init__(self, model: Model, wiring: Wiring) -> None:
+    def __init__(self, model: Model, wiring: Wiring, is_list: bool = False) -> None:
+        self._model = model
+        self.is_list = is_list
+        """Whether the wiring is only the order in which a file lists its layers."""
         self.wiring, self.steps, self.variables = wiring, wiring.steps, model.variables
         self.landmarks: dict[int, frozenset[str]] = {}  # chosen names of inputs and outputs that both sides have
 
@@ -27,28 +31,41 @@ class Side:
         """The variable, or a blank for one that the graph uses and the checkpoint lacks."""
         return self.variables.get(name) or Variable(name, None, "")
 
-    def by_look(self, names: Iterable[str]) -> dict[Hashable, list[str]]:
-        """These variables, grouped by their shape and their layer's activation."""
-        groups: dict[Hashable, list[str]] = defaultdict(list)
-        for name in names:
-            groups[self.variable(name).shape, self.wiring.first_step(name).activation].append(name)
-        return groups
+    @cached_property
+    def homes(self) -> dict[int, list[tuple[str, str]]]:
+        """Each weight under the step that uses it nearest to the inputs, so that a shared layer counts once."""
+        depths: list[int] = []
+        for sources in self.wiring.producers:
+            depths.append(1 + max([depths[source] for source in sources if source < len(depths)], default=0))
+        homes = defaultdict(list)
+        for name, uses in self.wiring.uses.items():
+            index, port = min(uses, key=lambda use: depths[use[0]])
+            homes[index].append((port, name))
+        return {index: sorted(homes[index], key=self.steps[index].weights.index) for index in sorted(homes)}
 
-    def traits(self, name: str) -> tuple[Hashable, frozenset[str]]:
-        """What sets a layer apart from one beside it: its settings, and the named inputs that it meets."""
-        index, wiring = self.wiring.uses[name][0][0], self.wiring
-        before = [source for source in wiring.producers[index] if not self.steps[source].weights]
-        after = reachable(wiring.consumers[index], self._until_a_join, _NEAR)
-        near = {
-            *before,
-            *(source for each in after if not self.steps[each].weights for source in wiring.producers[each]),
-        }
-        inputs = (self.steps[each] for each in near if self.steps[each].op == "Placeholder")
-        labels = frozenset(label for step in inputs for label in step.names[:1] if "Placeholder" not in label)
-        dilation = [self.steps[each].detail for each in before if self.steps[each].op == "SpaceToBatchND"]
-        return (self.steps[index].detail, *dilation), frozenset(
-            split_counter(scope_and_leaf(each)[1])[0] for each in labels
-        )
+    def labels(self) -> dict[int, frozenset[str]]:
+        """For each layer that has any, the named inputs that it meets and the named outputs that it gives."""
+        wiring, found = self.wiring, {}
+        for index in self.homes:
+            after = reachable(wiring.consumers[index], self._until_a_join, _NEAR)
+            plain = [each for each in after if not self.steps[each].weights]
+            beside = [self.steps[source] for each in (index, *plain) for source in wiring.producers[each][:_NEAR]]
+            inputs = (name for step in beside if step.op == "Placeholder" for name in step.names[:1])
+            labels = {split_counter(scope_and_leaf(name)[1])[0] for name in inputs if "Placeholder" not in name}
+            labels.update(name for each in (index, *plain) for name in self.landmarks.get(each, ()))
+            if labels:
+                found[index] = frozenset(labels)
+        return found
+
+    @cached_property
+    def follow_their_inputs(self) -> set[str]:
+        """The norms after a concatenation, whose width is the sum of others."""
+        wiring = self._model.wiring
+        if wiring is None:
+            return set()
+        joins = [index for index, step in enumerate(wiring.steps) if step.op == "Concat"]
+        fed = (wiring.steps[index] for index in reachable(joins, wiring.until_weights))
+        return {name for step in fed for _, name in step.weights[:1] if len(self.variable(name).shape or ()) < 2}
 
     @cached_property
     def _until_a_join(self) -> list[list[int]]:
@@ -62,16 +79,6 @@ class Side:
         """The steps between weights and landmarks. Input pipelines and losses, which often differ, lie outside."""
         anchors = [*self.wiring.weighted, *self.landmarks]
         return self.wiring.upstream(anchors) & self.wiring.downstream(anchors)
-
-    @cached_property
-    def losses(self) -> set[int]:
-        """The joins after the core. How a loss is spelled from there on says nothing about a layer."""
-        after = self.wiring.downstream(self.core) - self.core
-        return {index for index in after if len(self.steps[index].inputs) > 1}
-
-    @cached_property
-    def until_a_loss(self) -> list[list[int]]:
-        return [[] if index in self.losses else users for index, users in enumerate(self.wiring.consumers)]
 
     @cached_property
     def before_weights(self) -> set[int]:

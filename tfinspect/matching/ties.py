@@ -15,8 +15,8 @@ Group = tuple[list[str], list[str]]
 class TieBreaker:
     """Each group has as many variables on one side as on the other, and only their order is in question."""
 
-    def __init__(self, matching: Correspondence, mine: Side, theirs: Side, groups: Sequence[Group]) -> None:
-        self._matching, self._mine = matching, mine
+    def __init__(self, correspondence: Correspondence, mine: Side, theirs: Side, groups: Sequence[Group]) -> None:
+        self._correspondence, self._mine = correspondence, mine
         self._union = Union([mine, theirs], [range(len(mine.steps)), range(len(theirs.steps))])
         self._group_of = {
             self._union.number[which, name]: number
@@ -50,9 +50,9 @@ class TieBreaker:
                 yield self._colour_of(which, item)
 
     def _colour_of(self, which: int, variable: str) -> Hashable:
-        identity = variable if which else self._matching.counterpart(variable)
+        identity = variable if which else self._correspondence.counterpart(variable)
         return self._group_of.get(
-            self._union.number[which, variable], identity if identity in self._matching.taken else None
+            self._union.number[which, variable], identity if identity in self._correspondence.taken else None
         )
 
     def _may_split_off(self, nodes: list[int]) -> bool:
@@ -64,7 +64,7 @@ class TieBreaker:
 
     def _stem(self, node: int) -> tuple[str, ...]:
         which, name = self._union.nodes[node]
-        return self._matching.names.stem(known_as(self._union.sides[which].variable(str(name))))
+        return self._correspondence.names.stem(known_as(self._union.sides[which].variable(str(name))))
 
     def _groups(self) -> list[Group]:
         colours = dict.fromkeys(self._partition.colour[node] for node in self._group_of)
@@ -72,13 +72,13 @@ class TieBreaker:
 
     def _pair_singles(self, evidence: Evidence) -> None:
         for mine, theirs in self._groups():
-            if len(mine) == 1 and self._matching.is_open(mine[0]):
-                self._matching.pair(mine[0], theirs[0], evidence)
+            if len(mine) == 1 and self._correspondence.is_open(mine[0]):
+                self._correspondence.pair(mine[0], theirs[0], evidence)
 
     def _choose_among_equals(self) -> None:
         """Where the model computes the same whichever way round they go, keep the stock choice if there is one."""
         number, partition = self._union.number, self._partition
-        by_key = {variable.key: name for name, variable in self._matching.saved.variables.items()}
+        by_key = {variable.key: name for name, variable in self._correspondence.saved.variables.items()}
         tied = [name for mine, _ in self._groups() if len(mine) > 1 for name in mine]
         for keep_stock in (True, False):
             for name in tied:

@@ -29,7 +29,7 @@ def is_wired_alike(mine: Wiring, theirs: Wiring, loaded: Mapping[str, str]) -> b
         return False
     pairs = list(zip(mine.renamed(loaded).steps, theirs.steps, strict=True))
     same_steps = all(_outline(own) == _outline(other) for own, other in pairs)
-    return same_steps and not _changed_places([(own.detail, other.detail) for own, other in pairs])
+    return same_steps and not changed_places([(own.detail, other.detail) for own, other in pairs])
 
 
 def has_swapped_activations(model: Model, saved: Model, loaded: Mapping[str, str]) -> bool:
@@ -42,14 +42,14 @@ def has_swapped_activations(model: Model, saved: Model, loaded: Mapping[str, str
         if name in mine.uses and source in theirs.uses:
             shape = model.variables[name].shape
             looks.append(((shape, mine.first_step(name).activation), (shape, theirs.first_step(source).activation)))
-    return _changed_places(looks)
+    return changed_places(looks)
 
 
 def _outline(step: Step) -> Hashable:
     return step.op, step.activation, tuple(step.inputs), frozenset(name for _, name in step.weights)
 
 
-def _changed_places(pairs: Sequence[tuple[Hashable, Hashable]]) -> bool:
+def changed_places(pairs: Sequence[tuple[Hashable, Hashable]]) -> bool:
     """Whether a setting that one place lost turns up in another. One that merely differs may be spelled differently."""
     changed = [(own, other) for own, other in pairs if own != other]
     return not {own for own, _ in changed}.isdisjoint(other for _, other in changed)

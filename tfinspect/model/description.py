@@ -77,7 +77,6 @@ class Variable(NamedTuple):
     aliases: tuple[str, ...] = ()  # the names that identify it, the most telling first, where its key does not
     layout: str = ""  # how its values are arranged, where its shape does not settle that
     derivation: Derivation | None = None
-    rearrange: Callable[[Array], Array] | None = None  # what its values need before they fit the model
     mod_shards: int = 1  # for a partitioned embedding, among how many parts its ids are dealt out by `mod`
     tensors: tuple[str, ...] = ()  # for a saved table, all its keys
     is_unsaved: bool = False  # its layer stores nothing for it, by design: LoRA folds its adapters into the kernel
@@ -155,7 +154,7 @@ class StateList(NamedTuple):
         """The weights that it trains, in its own order."""
         return list(dict.fromkeys(each.owner for each in self.state if each.owner))
 
-    def could_be(self, other: "StateList") -> bool:
+    def could_be(self, other: StateList) -> bool:
         """Whether nothing shows that the two are different algorithms."""
         if self.algorithm and other.algorithm and self.algorithm != other.algorithm:
             return bool(self.name) and self.name == other.name
@@ -174,7 +173,7 @@ class Model:
     optimizers: tuple[StateList, ...] = ()
     tables: tuple[Variable, ...] = ()  # a graph's; they join the variables only where a restore is checked
 
-    def including(self, tables: Iterable[Variable]) -> "Model":
+    def including(self, tables: Iterable[Variable]) -> Model:
         """With these tables among its variables, in place of their separate tensors."""
         added = {table.name: table for table in tables}
         keys = {key for table in added.values() for key in table.tensors}
@@ -189,7 +188,7 @@ class Model:
             weights.sort(key=lambda each: position.get(each.name, len(position)))
         return weights + [each for each in self.variables.values() if each.role != "weight"]
 
-    def trained_in(self, trained: Collection[str]) -> "Model":
+    def trained_in(self, trained: Collection[str]) -> Model:
         """Mark as idle the weights that have nothing to do with these, such as a first copy that was never used."""
         wiring = self.wiring
         if wiring is None or not trained:

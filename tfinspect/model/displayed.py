@@ -17,12 +17,12 @@ class Displayed:
     view: ClassVar[str]
     """The function that lays the result out, as `module:function`. It is imported only when needed."""
 
-    def page(self, everything: bool = False) -> "Page":
+    def page(self, everything: bool = False) -> Page:
         page: Page = _view("tfinspect.views.page:Page")(everything)
         self.lay_out(page)
         return page
 
-    def lay_out(self, page: "Page") -> None:
+    def lay_out(self, page: Page) -> None:
         _view(self.view)(self, page)
 
     def to_json(self) -> dict[str, Any]:

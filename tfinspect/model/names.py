@@ -27,6 +27,7 @@ _USUAL_LEAVES = {
     **dict.fromkeys(["bias", "biases", "b", "Bias"], "bias"),
     **{leaf: leaf for leaf in ("gamma", "beta", "moving_mean", "moving_variance", "recurrent_kernel", "embeddings")},
 }
+_CALL = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
 _DIGITS = re.compile(r"(\d{1,18})")
 
 
@@ -151,3 +152,8 @@ def not_found(name: str, names: Iterable[str], holder: str) -> str:
 
     close = difflib.get_close_matches(name, list(names)[:5000], n=1)
     return f"{holder} has nothing named {name}. " + (f"Did you mean {close[0]}?" if close else "Check the spelling.")
+
+
+def without_calls(name: str) -> str:
+    """An inlined op's name without the function calls that it lies in."""
+    return _CALL.sub("", name) or name

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tfinspect.model import crc, dtypes
 from tfinspect.model.errors import DamageError
@@ -14,7 +14,7 @@ from tfinspect.model.errors import DamageError
 if TYPE_CHECKING:
     import numpy as np
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+type Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]
 """A block of a tensor: start and length on each axis."""
@@ -49,6 +49,8 @@ class TensorStore(Mapping[str, Array]):
     format: str
     is_keras = False
     """Whether it is one of Keras's HDF5 formats, rather than a TensorFlow checkpoint."""
+    is_checkpoint = True
+    """Whether TensorFlow's loaders read it."""
     files: tuple[str, ...]
     infos: dict[str, TensorInfo]
     notes: tuple[str, ...] = ()

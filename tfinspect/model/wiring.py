@@ -1,10 +1,16 @@
-"""A model's forward computation, in terms that do not depend on the API that built it."""
+"""A `Graph` seen as layers, in terms that do not depend on the API that built it.
+
+Reads, casts, reshapes and dropout are looked through, and each linear op is fused with its bias and activation. Every
+step remembers its nodes, and every weight that reaches a node stays with that node's step.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from tfinspect.model.graph import Graph
+from tfinspect.model.walks import consumers_of, reachable
 from tfinspect.model.words import ordinal
 
 ACTIVATIONS = frozenset(
@@ -24,11 +30,14 @@ class Step:
     weights: list[tuple[str, str]] = field(default_factory=list)  # port and variable name, the main one first
     names: list[str] = field(default_factory=list)  # what the graph calls it and its result
     activation: str = ""
-    stride: int = 1
+    settings: Mapping[str, str] = field(
+        default_factory=dict
+    )  # strides, padding, epsilon and the like, as Keras calls them
     transposed: bool = False  # its kernel is used the other way round from `x @ kernel`
     channels_first: bool = False
     constant: float | None = None  # the number that an Add adds
     detail: int = 0  # a hash of everything else that affects its result: attributes and constant operands
+    nodes: list[int] = field(default_factory=list, compare=False)  # in the graph; its result is the last
     layer: str = field(default="", compare=False)  # the Keras layer that it comes from
     # What says which feature is where. It plays no part in matching.
     width: int | None = field(default=None, compare=False)  # of an input's last axis
@@ -39,6 +48,10 @@ class Step:
     has_asset: bool = field(default=False, compare=False)  # which holds that vocabulary
 
     @property
+    def stride(self) -> str:
+        return self.settings.get("strides", "1")
+
+    @property
     def is_layer(self) -> bool:
         return bool(self.weights) and self.weights[0][0].endswith((KERNEL, "gamma", "embeddings"))
 
@@ -47,24 +60,16 @@ class Step:
 class Wiring:
     steps: Sequence[Step]  # in dataflow order
 
-    @classmethod
-    def from_ops(cls, ops: Sequence[Step]) -> "Wiring":
-        """Keep the ops that have to do with a weight, and fuse them into layers. Consumes `ops`."""
-        raw = cls(ops)
-        kept = sorted(raw.upstream(raw.downstream(raw.weighted)))
-        steps: list[Step] = []
-        new_index: dict[int, int] = {}
-        for index in kept:
-            op = ops[index]
-            source = op.inputs[0][1] if len(op.inputs) == 1 else index
-            if source < index and len(raw.consumers[source]) == 1 and _absorb(steps[new_index[source]], op):
-                new_index[index] = new_index[source]
-            else:
-                new_index[index] = len(steps)
-                steps.append(op)
-        for step in steps:
-            step.inputs = [(port, new_index[source]) for port, source in step.inputs]
-        return cls(steps)
+    dialect: str = ""  # whose ops the graph has; only graphs of one dialect can be compared node by node
+    read_graph: Callable[[], Graph] | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        """What this is a view of. It is read only when asked for; None if the steps stand for no computation."""
+        return self.read_graph() if self.read_graph else None
+
+    def with_steps(self, steps: Sequence[Step]) -> Wiring:
+        return Wiring(steps, self.dialect, self.read_graph)
 
     @cached_property
     def producers(self) -> list[list[int]]:
@@ -116,11 +121,17 @@ class Wiring:
         return self.feeders_of(self.producers[self.uses[variable][0][0]])
 
     def feeders_of(self, start: Iterable[int]) -> set[str]:
-        found = (self.steps[index].weights for index in reachable(start, self._weightless_producers, _FEEDER_HOPS))
+        found = (self.steps[index].weights for index in reachable(start, self.back_to_weights, _FEEDER_HOPS))
         return {weights[0][1] for weights in found if weights}
 
     @cached_property
-    def _weightless_producers(self) -> list[list[int]]:
+    def until_weights(self) -> list[list[int]]:
+        """Each step's consumers, for walks that stop at the next steps with weights."""
+        return [[] if step.weights else users for step, users in zip(self.steps, self.consumers, strict=True)]
+
+    @cached_property
+    def back_to_weights(self) -> list[list[int]]:
+        """Likewise its producers."""
         return [[] if step.weights else sources for step, sources in zip(self.steps, self.producers, strict=True)]
 
     def kernel_layout(self, index: int) -> str:
@@ -161,11 +172,31 @@ class Wiring:
         part = port.partition("<")[0]
         return f"{part if part[:1].isalpha() else 'operand'} of {self.layer_titles[index]}"
 
-    def renamed(self, names: Mapping[str, str]) -> "Wiring":
+    def renamed(self, names: Mapping[str, str]) -> Wiring:
         def rename(step: Step) -> Step:
             return replace(step, weights=list(dict.fromkeys((port, names.get(old, old)) for port, old in step.weights)))
 
-        return Wiring([rename(step) if step.weights else step for step in self.steps])
+        steps, read_graph = [rename(step) if step.weights else step for step in self.steps], self.read_graph
+        return Wiring(steps, self.dialect, read_graph and (lambda: read_graph().renamed(names)))
+
+
+def fuse_layers(ops: Sequence[Step]) -> list[Step]:
+    """Keep the ops that have to do with a weight, if any has, and fuse them into layers. Consumes `ops`."""
+    raw = Wiring(ops)
+    kept = sorted(raw.upstream(raw.downstream(raw.weighted))) if raw.weighted else range(len(ops))
+    steps: list[Step] = []
+    new_index: dict[int, int] = {}
+    for index in kept:
+        op = ops[index]
+        source = op.inputs[0][1] if len(op.inputs) == 1 else index
+        if source < index and len(raw.consumers[source]) == 1 and _absorb(steps[new_index[source]], op):
+            new_index[index] = new_index[source]
+        else:
+            new_index[index] = len(steps)
+            steps.append(op)
+    for step in steps:
+        step.inputs = [(port, new_index[source]) for port, source in step.inputs]
+    return steps
 
 
 def main_first(weights: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -188,31 +219,7 @@ def _absorb(layer: Step, op: Step) -> bool:
     else:
         return False
     layer.names += op.names
+    layer.nodes += op.nodes
     layer.is_reshaped |= op.is_reshaped
     layer.detail = hash((layer.detail, op.detail))
     return True
-
-
-def consumers_of(producers: Sequence[Sequence[int]]) -> list[list[int]]:
-    """For each node, the nodes that it feeds."""
-    consumers: list[list[int]] = [[] for _ in producers]
-    for node, sources in enumerate(producers):
-        for source in sources:
-            consumers[source].append(node)
-    return consumers
-
-
-def reachable(start: Iterable[int], neighbours: Sequence[Sequence[int]], hops: int | None = None) -> set[int]:
-    """The start nodes and all that they lead to, optionally within so many hops."""
-    seen = set(start)
-    frontier = list(seen)
-    while frontier and hops != 0:
-        following = []
-        for node in frontier:
-            for other in neighbours[node]:
-                if other not in seen:
-                    seen.add(other)
-                    following.append(other)
-        frontier = following
-        hops = hops and hops - 1
-    return seen

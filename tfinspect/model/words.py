@@ -9,6 +9,16 @@ def shape_text(shape: Sequence[int] | None) -> str:
     return "[" + ",".join(str(length) if length >= 0 else "?" for length in shape) + "]"
 
 
+def sizes_text(sizes: Sequence[int]) -> str:
+    """`2x1`, or `2` if all are the same."""
+    return "x".join(map(str, sizes if len(set(sizes)) > 1 else sizes[:1]))
+
+
+def number_text(number: float) -> str:
+    """The same for a float32 and for the number that it was rounded from."""
+    return f"{number:.6g}"
+
+
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

@@ -5,9 +5,11 @@ from tfinspect.model.errors import Error
 from tfinspect.model.tensors import fits
 from tfinspect.model.words import count
 from tfinspect.restoring.commands import repair_command, unused_output
+from tfinspect.restoring.computation import compare_computations
 from tfinspect.restoring.diagnosis import Diagnosis
 from tfinspect.restoring.explain import Explainer
-from tfinspect.restoring.plan import LoadPlan, RoundingError
+from tfinspect.restoring.pieces import RoundingError
+from tfinspect.restoring.plan import LoadPlan
 from tfinspect.restoring.report import Finding, Report, SavedWeight, Status, Verdict
 from tfinspect.restoring.settling import settling_advice
 
@@ -23,10 +25,13 @@ def make_report(diagnosis: Diagnosis, advises: bool = True) -> Report:
     causes = explainer.causes()
     advice, command = _next_step(diagnosis, causes) if advises else ("", None)
     saved = diagnosis.saved
+    computation, differences = compare_computations(diagnosis.correspondence)
     return Report(
         verdict=diagnosis.verdict,
         outcome=_outcome(diagnosis),
         causes=causes,
+        computation=computation,
+        differences=differences,
         variables=diagnosis.rows,
         unused=diagnosis.unused,
         saved_weights=tuple(

@@ -118,7 +118,7 @@ def restore(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions
     return replace(report, notes=notes, restored=True, left_fresh=fresh)
 
 
-def verify(checkpoint: PathLike, model: object, **options: Unpack[MatchOptions]) -> "Verification":
+def verify(checkpoint: PathLike, model: object, **options: Unpack[MatchOptions]) -> Verification:
     """Compare a live model's present values with the checkpoint, and say which came from where."""
     from tfinspect.restoring.verification import compare_live_values
 

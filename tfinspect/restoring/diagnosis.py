@@ -6,6 +6,7 @@ from functools import cached_property
 
 from tfinspect.frameworks.graphs.cells import with_cells_for
 from tfinspect.matching.arrangement.finding import find_rearrangements
+from tfinspect.matching.correspondence import MAX_CANDIDATES
 from tfinspect.matching.hints import Hints
 from tfinspect.matching.matcher import match
 from tfinspect.model.description import Model, Role, Variable
@@ -15,11 +16,10 @@ from tfinspect.model.partitions import join_named_parts
 from tfinspect.model.tensors import Damage, Shape
 from tfinspect.restoring.averages import averages_by_value, labelled_averages
 from tfinspect.restoring.nan_watch import NanWatch
+from tfinspect.restoring.pieces import Piece, pieces_of
 from tfinspect.restoring.report import Failure, Finding, Row, Status, Verdict
 from tfinspect.restoring.saved import Saved, with_training_record
 from tfinspect.restoring.targets.base import Target
-
-MAX_CANDIDATES = 100
 
 
 class Diagnosis:
@@ -33,18 +33,18 @@ class Diagnosis:
             saved = replace(saved, model=with_cells_for(self.model, saved.model))
         self.saved = replace(saved, model=join_named_parts(saved.model, self.model))
         self.target, self.hints, self.wants_averages, self.verifies = target, hints, averages, verify
-        self.matching = match(self.model, self.saved.model, hints, known)
-        if self.matching.doubts and (informed := with_training_record(self.saved)) is not None:
-            self.saved, self.matching = informed, match(self.model, informed.model, hints, known)
+        self.correspondence = match(self.model, self.saved.model, hints, known)
+        if self.correspondence.doubts and (informed := with_training_record(self.saved)) is not None:
+            self.saved, self.correspondence = informed, match(self.model, informed.model, hints, known)
         pieces = {key: len(info.slices) for key, info in saved.store.infos.items() if info.slices}
-        self.rearranged = find_rearrangements(self.matching, pieces)
+        self.rearranged = find_rearrangements(self.correspondence, pieces)
         self.inputs: tuple[str, ...] = (*saved.store.files, saved.model.origin, *target.files)
         self.variables = self.model.in_dataflow_order()
         self.nan_watch = NanWatch()
         self.saved_averages = labelled_averages(self.saved.model)
         if averages:
             self.saved_averages = self._whole_averages()
-        self.sources = {name: self._source(name, theirs) for name, theirs in self.matching.pairs.items()}
+        self.sources = {name: self._source(name, theirs) for name, theirs in self.correspondence.pairs.items()}
 
     def _whole_averages(self) -> dict[str, Variable]:
         """A list of slots with unknown owners may hold more averages than are labelled."""
@@ -60,22 +60,25 @@ class Diagnosis:
         variable, source = self.model.variables[name], self.saved.model.variables[theirs]
         if variable.role == Role.WEIGHT and (self.wants_averages or (variable.key or "").endswith(AVERAGE_SUFFIX)):
             source = self.saved_averages.get(theirs, source)
-        if name in self.rearranged:
-            return source._replace(rearrange=self.rearranged[name].convert)
         return source
+
+    def pieces(self, name: str, source: Variable) -> tuple[Piece, ...]:
+        """How a variable is filled from this saved one."""
+        rearrangement = self.rearranged.get(name)
+        return pieces_of(self.saved.store, source, rearrangement.convert if rearrangement else None)
 
     @cached_property
     def rows(self) -> tuple[Row, ...]:
         return tuple(self._row(each, name, shape) for each in self.variables for name, shape in each.pieces)
 
     def _row(self, variable: Variable, name: str, shape: Shape | None) -> Row:
-        matching, saved = self.matching, self.saved.model.variables
-        counterpart = self.sources.get(variable.name) or saved.get(matching.reshaped.get(variable.name, ""))
+        correspondence, saved = self.correspondence, self.saved.model.variables
+        counterpart = self.sources.get(variable.name) or saved.get(correspondence.reshaped.get(variable.name, ""))
         loads = self.prediction.loads.get(name)
         source = _key(counterpart) if counterpart and variable.name in self.sources else None
         if source in self.saved.copies.get(loads or "", ()):
             loads = source
-        doubts = matching.doubts.get(variable.name, ())
+        doubts = correspondence.candidates(variable.name)
         candidates = [_key(self._source(variable.name, other)) for other in doubts[:MAX_CANDIDATES]]
         if loads and loads not in candidates and self._saved_names.get(loads) in doubts[MAX_CANDIDATES:]:
             candidates[-1] = loads
@@ -99,10 +102,10 @@ class Diagnosis:
             shape=shape,
             dtype=variable.dtype,
             about=self.model.describe(variable),
-            evidence=matching.evidence.get(variable.name),
+            evidence=correspondence.evidence.get(variable.name),
             counterpart=_key(counterpart) if counterpart else None,
             saved_shape=counterpart.shape if counterpart else None,
-            declared_new=variable.name in matching.declared_new or (variable.is_unsaved and status == Status.NEW),
+            declared_new=variable.name in correspondence.declared_new or (variable.is_unsaved and status == Status.NEW),
         )
 
     def _arrives_as_meant(self, source: Variable) -> bool:

@@ -18,16 +18,16 @@ _UNNAMED = "its optimizer"
 
 class Explainer:
     def __init__(self, diagnosis: Diagnosis) -> None:
-        self._diagnosis, self._matching = diagnosis, diagnosis.matching
+        self._diagnosis, self._correspondence = diagnosis, diagnosis.correspondence
         self._model, self._saved = diagnosis.model, diagnosis.saved.model
         self._weights = [each for each in diagnosis.variables if each.role == Role.WEIGHT and not each.is_unsaved]
         self._pairs = [
             (each, self._saved.variables[theirs])
             for each in self._weights
-            if (theirs := self._matching.counterpart(each.name))
+            if (theirs := self._correspondence.counterpart(each.name))
         ]
         self._new = [each for each in self._weights if self._is_unmatched(each)]
-        spoken_for = self._matching.taken | self._matching.doubted()
+        spoken_for = self._correspondence.taken | self._correspondence.doubted()
         self._gone = [
             each for each in self._saved.variables.values() if each.role == Role.WEIGHT and each.name not in spoken_for
         ]
@@ -48,7 +48,12 @@ class Explainer:
                 "be some, build the model, or call it once, before saving and before loading."
             )
             return (*self._damage(), Finding("unbuilt", weightless))
-        if self._weights and not self._pairs and not self._matching.doubts and not self._matching.declared_new:
+        if (
+            self._weights
+            and not self._pairs
+            and not self._correspondence.doubts
+            and not self._correspondence.declared_new
+        ):
             unrelated = (
                 "No weight of the model has a counterpart in the checkpoint. It was probably saved from another model."
             )
@@ -89,7 +94,7 @@ class Explainer:
             )
         if names := list(self._rewired()):
             yield f"Matched by the name that you chose, although wired differently now: {some(names)}."
-        loaded = {self._matching.pairs.get(each.name) for each in self._weights if not _asks_for_average(each)}
+        loaded = {self._correspondence.pairs.get(each.name) for each in self._weights if not _asks_for_average(each)}
         has_averages = bool(labelled_averages(self._model))
         if not has_averages and not self._diagnosis.wants_averages and loaded & self._diagnosis.saved_averages.keys():
             yield (
@@ -99,7 +104,7 @@ class Explainer:
             )
 
     def _is_unmatched(self, variable: Variable) -> bool:
-        return variable.name not in self._matching.evidence and variable.name not in self._matching.doubts
+        return variable.name not in self._correspondence.evidence and variable.name not in self._correspondence.doubts
 
     def _damage(self) -> Iterator[Finding]:
         damage = self._diagnosis.damage
@@ -116,24 +121,26 @@ class Explainer:
     def _built_twice(self) -> Iterator[Finding]:
         """A second copy shows as leftovers, or doubts, with just the shapes of the weights that were matched."""
         cure = "as happens when a notebook cell is run again without tf.reset_default_graph()"
-        if _repeats(self._gone, [theirs for _, theirs in self._pairs], self._matching):
+        if _repeats(self._gone, [theirs for _, theirs in self._pairs], self._correspondence):
             self._gone = []
             yield Finding(
                 "built_twice",
                 f"The graph was built twice before it was saved, {cure}. The checkpoint holds both copies, and "
                 "the one that was trained belongs in the model.",
             )
-        elif _repeats(self._new, [mine for mine, _ in self._pairs], self._matching) or _repeats_sources(self._pairs):
+        elif _repeats(self._new, [mine for mine, _ in self._pairs], self._correspondence) or _repeats_sources(
+            self._pairs
+        ):
             self._new = []
             yield Finding(
                 "built_twice",
                 f"The model's graph was built twice, {cure}, or both built and imported. Its second copy has "
                 "names that the checkpoint never had.",
             )
-        elif not self._pairs and self._matching.doubts:
+        elif not self._pairs and self._correspondence.doubts:
             saved = [each for each in self._saved.variables.values() if each.role == Role.WEIGHT]
             for side, more, fewer in (("saved", saved, self._weights), ("model's", self._weights, saved)):
-                if len(more) > len(fewer) and _repeats(more, fewer, self._matching):
+                if len(more) > len(fewer) and _repeats(more, fewer, self._correspondence):
                     yield Finding(
                         "built_twice",
                         f"The {side} graph was built twice, {cure}, and nothing shows which copy is meant.",
@@ -142,7 +149,7 @@ class Explainer:
     def _renames(self) -> Iterator[Finding]:
         rules = defaultdict(list)
         for mine, theirs in self._pairs:
-            stems = (self._matching.names.stem(known_as(each)) for each in (theirs, mine))
+            stems = (self._correspondence.names.stem(known_as(each)) for each in (theirs, mine))
             if (rule := _difference(*stems)) != ("", "", False):
                 rules[rule].append((known_as(theirs), known_as(mine)))
         if len(rules) > _MAX_RULES or (
@@ -168,15 +175,19 @@ class Explainer:
             yield Finding("renamed", f"{text}.")
 
     def _added_and_removed(self) -> Iterator[Finding]:
-        undeclared = [each for each in self._new if each.name not in self._matching.declared_new]
-        shifted = self._names_matter and not self._matching.doubts and bool(self._renumbered()) and self._kept_order()
+        undeclared = [each for each in self._new if each.name not in self._correspondence.declared_new]
+        shifted = (
+            self._names_matter and not self._correspondence.doubts and bool(self._renumbered()) and self._kept_order()
+        )
         shift = " Generated names follow creation order, so those after it have shifted." * shifted
         if undeclared:
             yield Finding(
                 "inserted", f"New in the model, with nothing saved for it: {_layers(self._model, undeclared)}.{shift}"
             )
             shift = ""
-        if gone := [each for each in self._gone if not each.idle and each.name not in self._matching.declared_new]:
+        if gone := [
+            each for each in self._gone if not each.idle and each.name not in self._correspondence.declared_new
+        ]:
             yield Finding("removed", f"Saved, but no longer in the model: {_layers(self._saved, gone)}.{shift}")
             shift = ""
         if shift and not self._twice:
@@ -186,7 +197,7 @@ class Explainer:
 
     def _renumbered(self) -> list[tuple[Variable, Variable]]:
         """The pairs whose generated counters differ."""
-        names = self._matching.names
+        names = self._correspondence.names
 
         def counters(variable: Variable) -> list[int]:
             name = known_as(variable)
@@ -205,7 +216,7 @@ class Explainer:
         """Whether variables with the same generated name were created in the same order on both sides."""
         families = defaultdict(list)
         for mine, theirs in self._pairs:
-            stems = tuple(self._matching.names.stem(known_as(each)) for each in (mine, theirs))
+            stems = tuple(self._correspondence.names.stem(known_as(each)) for each in (mine, theirs))
             families[stems].append((natural_order(known_as(mine)), natural_order(known_as(theirs))))
         in_model_order = ([theirs for _, theirs in sorted(family)] for family in families.values())
         return all(order == sorted(order) for order in in_model_order)
@@ -225,7 +236,7 @@ class Explainer:
             yield Finding("reordered", f"{what}. Their names are generated, so they record only the order of creation.")
 
     def _reshaped(self) -> Iterator[Finding]:
-        changed = [(mine, theirs) for mine, theirs in self._pairs if mine.name in self._matching.reshaped]
+        changed = [(mine, theirs) for mine, theirs in self._pairs if mine.name in self._correspondence.reshaped]
         if not changed:
             return
         layers = _layer_groups(self._model, [mine for mine, _ in changed])
@@ -248,11 +259,13 @@ class Explainer:
         doubtful = [
             each.name
             for each in self._diagnosis.variables
-            if each.role.stands_alone and each.name in self._matching.doubts and each.name not in self._matching.clashes
+            if each.role.stands_alone
+            and each.name in self._correspondence.doubts
+            and each.name not in self._correspondence.clashes
         ]
         if not doubtful:
             return
-        if self._matching.renumbered:
+        if self._correspondence.renumbered:
             why = "The names that you chose seem to have been numbered afresh. They contradict the wiring for"
         elif self._saved.listed and (self._saved.wiring is None or self._model.wiring is None):
             why = "Unnamed layers have the same shapes, and their order alone cannot place"
@@ -262,7 +275,7 @@ class Explainer:
             why = "The model does not show how its layers are connected, and names and shapes alone cannot place"
         elif doubtful[0] not in self._model.wiring.uses:
             why = "No layer uses them, and names and shapes alone cannot place"
-        elif len(self._matching.doubts[doubtful[0]]) == 1 and len(self._weights) == len(self._pairs) + len(
+        elif len(self._correspondence.doubts[doubtful[0]]) == 1 and len(self._weights) == len(self._pairs) + len(
             doubtful
         ) == len(self._saved.wiring.uses):
             why = "A layer was moved, changed or replaced by a new one, and the wiring cannot show which for"
@@ -271,7 +284,7 @@ class Explainer:
         yield Finding("ambiguous", f"{why} {some(doubtful)}.")
 
     def _layouts(self) -> Iterator[Finding]:
-        if clashes := self._matching.clashes:
+        if clashes := self._correspondence.clashes:
             stored = self._saved.variables[next(iter(clashes.values()))]
             how = "" if stored.layout in ("", "plain", "recurrent") else f" ({stored.layout} layout)"
             yield Finding(
@@ -291,7 +304,8 @@ class Explainer:
         for row in [row for row in tables if row.source and row.misloaded][:_MAX_RULES]:
             gets = "gets another's entries" if row.loads else "is not filled"
             yield Finding(
-                "table", f"The table or iterator {row.name} {gets}. It was saved as {self._matching.pairs[row.name]}."
+                "table",
+                f"The table or iterator {row.name} {gets}. It was saved as {self._correspondence.pairs[row.name]}.",
             )
         if doubtful := [row.name for row in tables if row.candidates]:
             yield Finding("ambiguous", f"Neither names nor neighbours show which saved table is {some(doubtful)}.")
@@ -341,22 +355,24 @@ class Explainer:
 
     def _optimizer(self) -> Iterator[Finding]:
         def lacks_state(variable: Variable) -> bool:
-            has_weight = not variable.owners or any(owner in self._matching.pairs for owner in variable.owners)
+            has_weight = not variable.owners or any(owner in self._correspondence.pairs for owner in variable.owners)
             return has_weight and self._is_unmatched(variable) and bool(variable.stored_keys or variable.aliases)
 
         lacking = [each for each in self._model.variables.values() if lacks_state(each) and each.role != Role.WEIGHT]
         if mine := _optimizer_names(each for each in lacking if each.role.is_optimizer_state):
             theirs = _optimizer_names(each for each in self._saved.variables.values() if each.role.is_optimizer_state)
-            has_slots = any(self._model.variables[name].role == Role.SLOT for name in self._matching.pairs)
+            has_slots = any(self._model.variables[name].role == Role.SLOT for name in self._correspondence.pairs)
             is_same = theirs == mine or (has_slots and _UNNAMED in (mine, theirs))
             other = "optimizer state that cannot be matched to it" if theirs == _UNNAMED else f"that of {theirs}"
             held = "none" if not theirs else "only part of it" if is_same else other
             lead = "All weights are there; only optimizer state differs. " * (
-                len(self._matching.pairs.keys() & {each.name for each in self._weights}) == len(self._weights)
+                len(self._correspondence.pairs.keys() & {each.name for each in self._weights}) == len(self._weights)
             )
             yield Finding("optimizer", f"{lead}The model needs state for {mine}, and the checkpoint has {held}.")
         if counters := [
-            each.name for each in lacking if each.role == Role.COUNTER and each.name not in self._matching.declared_new
+            each.name
+            for each in lacking
+            if each.role == Role.COUNTER and each.name not in self._correspondence.declared_new
         ]:
             yield Finding("counter", f"The checkpoint has no counter for {some(counters)}.")
         misplaced = [row.name for row in self._diagnosis.rows if row.misloaded and row.role != Role.TABLE]
@@ -376,10 +392,10 @@ class Explainer:
             return
         for variable, source in self._pairs:
             is_used = variable.name in mine.uses and source.name in theirs.uses
-            if not is_used or self._matching.evidence[variable.name] != Evidence.NAME:
+            if not is_used or self._correspondence.evidence[variable.name] != Evidence.NAME:
                 continue
             is_main = mine.first_step(variable.name).weights[0][1] == variable.name
-            if is_main and set(map(self._matching.counterpart, mine.feeders(variable.name))) != theirs.feeders(
+            if is_main and set(map(self._correspondence.counterpart, mine.feeders(variable.name))) != theirs.feeders(
                 source.name
             ):
                 yield variable.name
@@ -397,10 +413,10 @@ def _asks_for_average(variable: Variable) -> bool:
     return (variable.key or "").endswith(AVERAGE_SUFFIX)
 
 
-def _repeats(extra: Sequence[Variable], base: Sequence[Variable], matching: Correspondence) -> bool:
+def _repeats(extra: Sequence[Variable], base: Sequence[Variable], correspondence: Correspondence) -> bool:
     """Whether `extra` is one or more whole copies of `base`, by names without their counters and by shapes."""
     extras, bases = (
-        Counter((matching.names.stem(each.name)[-1], each.shape) for each in side) for side in (extra, base)
+        Counter((correspondence.names.stem(each.name)[-1], each.shape) for each in side) for side in (extra, base)
     )
     copies = len(extra) // max(len(base), 1)
     twins = len(base) > 2 or any(each.idle for each in extra) or len({each.shape for each in base}) > 1

@@ -16,10 +16,10 @@ from tfinspect.model import dtypes
 from tfinspect.model.description import Variable
 from tfinspect.model.errors import FormatError, RefusedError
 from tfinspect.model.tensors import MAX_FRESH_BYTES, Array, fits, fixed_size
-from tfinspect.restoring.plan import assemble
+from tfinspect.restoring.pieces import assemble
 
 
-def initial_values(graph: MetaGraph, variables: Sequence[Variable]) -> "dict[str, Array]":
+def initial_values(graph: MetaGraph, variables: Sequence[Variable]) -> dict[str, Array]:
     declared = {name: (shape, each.dtype) for each in variables for name, shape in each.pieces}
     if sum(fixed_size(each.shape or (), each.dtype) for each in variables) > MAX_FRESH_BYTES:
         raise RefusedError(
@@ -40,7 +40,7 @@ def initial_values(graph: MetaGraph, variables: Sequence[Variable]) -> "dict[str
     return {each.name: joined(each, values) for each in variables}
 
 
-def joined(variable: Variable, values: "Mapping[str, Array]") -> Array:
+def joined(variable: Variable, values: Mapping[str, Array]) -> Array:
     """A variable's value, from those of its parts if it has any."""
     if not variable.parts:
         return values[variable.name]
@@ -51,7 +51,7 @@ def _is_possible(shape: list[int]) -> bool:
     return len(shape) <= MAX_RANK and min(shape, default=0) >= 0 and math.prod(filter(None, shape)) <= MAX_FRESH_BYTES
 
 
-def _constant(flat: FlatGraph, node: int) -> "Array | None":
+def _constant(flat: FlatGraph, node: int) -> Array | None:
     """The value of a constant, or of a fill with one."""
     sources = flat.inputs[node] if flat.ops[node] == "Fill" else [node]
     attrs = [flat.attr(source, "value") for source in (flat.origin(source, ops.COPIES) for source in sources)]

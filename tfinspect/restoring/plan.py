@@ -8,9 +8,10 @@ from tfinspect.formats import object_graph
 from tfinspect.model import dtypes
 from tfinspect.model.description import Role, Variable
 from tfinspect.model.errors import DamageError, RefusedError
-from tfinspect.model.tensors import Array, Box, TensorStore, box_index, bytes_of, fits
+from tfinspect.model.tensors import Array, bytes_of, fits
 from tfinspect.model.words import count, some
 from tfinspect.restoring.diagnosis import Diagnosis
+from tfinspect.restoring.pieces import Piece, plain_key, read_pieces
 from tfinspect.restoring.report import Verdict
 from tfinspect.restoring.settling import refusal_for
 
@@ -18,11 +19,9 @@ if TYPE_CHECKING:
     from tfinspect.formats.bundle_writer import BundleWriter
 
 
-class RoundingError(RefusedError):
-    """A cast would change values, but only by rounding them."""
-
-
 class LoadPlan:
+    """For each variable the pieces that fill it, or none if it starts afresh."""
+
     def __init__(
         self, diagnosis: Diagnosis, drop_optimizer: bool = False, salvage: bool = False, rounding: bool = False
     ) -> None:
@@ -41,7 +40,7 @@ class LoadPlan:
             raise RefusedError(f"{self.model.origin} has no variables yet. Build it, or call it once, and try again.")
         unwanted = self._unwanted_state()
         wanted = [each.name for each in self.variables if each.name not in unwanted]
-        if doubtful := [name for name in wanted if name in diagnosis.matching.doubts]:
+        if doubtful := [name for name in wanted if name in diagnosis.correspondence.doubts]:
             raise refusal_for(diagnosis, doubtful)
         for name in wanted:
             if name in diagnosis.rearranged and diagnosis.rearranged[name].convert is None:
@@ -72,7 +71,7 @@ class LoadPlan:
         has_saved_slots = any(
             each.role.is_optimizer_state and each.shape for each in diagnosis.saved.model.variables.values()
         )
-        placed = diagnosis.sources.keys() | diagnosis.matching.doubts.keys()
+        placed = diagnosis.sources.keys() | diagnosis.correspondence.doubts.keys()
         has_slots = any(each.shape and each.name in placed for each in state)
         loses_slots = has_saved_slots and not has_slots and not diagnosis.target.keeps_waiting_state(diagnosis)
         if not diagnosis.model.optimizers and diagnosis.prediction.reads_optimizer:
@@ -100,6 +99,10 @@ class LoadPlan:
     def start_afresh(self, names: Iterable[str]) -> None:
         for name in names:
             self.sources.pop(name, None)
+
+    def pieces(self, variable: Variable) -> tuple[Piece, ...]:
+        source = self.sources.get(variable.name)
+        return self.diagnosis.pieces(variable.name, source) if source else ()
 
     @property
     def fresh(self) -> list[Variable]:
@@ -150,8 +153,8 @@ class LoadPlan:
         for variable in self.variables:
             if (source := self.sources.get(variable.name)) is None:
                 continue
-            needs_join = source.key is None or (variable.parts and variable.key is None)
-            if needs_join or source.rearrange or source.dtype != variable.dtype or variable.role == Role.TABLE:
+            needs_more = plain_key(self.pieces(variable)) is None or (variable.parts and variable.key is None)
+            if needs_more or source.dtype != variable.dtype or variable.role == Role.TABLE:
                 raise RefusedError(
                     f"{variable.name} needs more than another key, which is all that a var_list can give. Write a "
                     "checkpoint with -o."
@@ -160,13 +163,13 @@ class LoadPlan:
     def stored_as_is(self, variable: Variable) -> str | None:
         """The key whose bytes are the variable's values, if they can be streamed unchanged."""
         source = self.sources.get(variable.name)
-        if source is None or source.derivation or source.rearrange or source.dtype != variable.dtype:
+        if source is None or source.dtype != variable.dtype or not fits(variable.shape, source.shape):
             return None
-        return source.key if fits(variable.shape, source.shape) else None
+        return plain_key(self.pieces(variable))
 
     def value(self, variable: Variable) -> Array:
         source = self.sources[variable.name]
-        value = saved_value(self.store, source, variable, self._rounding)
+        value = read_pieces(self.pieces(variable), source, variable, self._rounding)
         self._watch(source.stored_keys[0], value)
         return value
 
@@ -176,7 +179,7 @@ class LoadPlan:
         self._watch(key, value := self.store[key])
         return value
 
-    def copy(self, key: str, writer: "BundleWriter", new_key: str) -> None:
+    def copy(self, key: str, writer: BundleWriter, new_key: str) -> None:
         """Stream a saved tensor into a checkpoint."""
         info = self.store.infos[key]
         if dtypes.itemsize(info.dtype):
@@ -199,43 +202,3 @@ class LoadPlan:
     def _watch(self, key: str, value: Array) -> None:
         if dtypes.is_float(value.dtype.name):
             self.diagnosis.nan_watch.see(key, value.dtype.name, bytes_of(value))
-
-
-def saved_value(store: TensorStore, source: Variable, variable: Variable, rounding: bool = False) -> Array:
-    """A saved variable's values, in the shape and type of the variable that gets them."""
-    if source.derivation:
-        value = source.derivation.compute(*(store[key] for key in source.derivation.keys))
-    elif source.key is not None:
-        value = store[source.key]
-    else:
-        value = assemble(source, ((part.box, store[part.key or part.name]) for part in source.parts))
-    if source.rearrange:
-        value = source.rearrange(value)
-    if not fits(variable.shape, value.shape):
-        value = value.reshape(variable.shape or ())
-    return value if source.dtype == variable.dtype else _cast(value, source, variable, rounding)
-
-
-def _cast(value: Array, source: Variable, variable: Variable, rounding: bool) -> Array:
-    import numpy as np
-
-    with np.errstate(all="ignore"):
-        cast = value.astype(dtypes.to_numpy(variable.dtype))
-        is_kept = (cast.astype(value.dtype) == value) & ((cast < 0) == (value < 0))
-        is_exact = bool((is_kept | ((cast != cast) & (value != value))).all())
-        is_roundable = dtypes.is_float(variable.dtype) and bool((np.isfinite(cast) == np.isfinite(value)).all())
-    if is_exact or (is_roundable and rounding):
-        return cast
-    change = f"Casting {variable.name} from {source.dtype} to {variable.dtype} would change its values."
-    if is_roundable:
-        raise RoundingError(f"{change} Pass --round to accept that.")
-    raise RefusedError(f"{change} Make it {source.dtype}, or declare it with --new.")
-
-
-def assemble(variable: Variable, pieces: Iterable[tuple[Box, Array]]) -> Array:
-    import numpy as np
-
-    value = np.zeros(variable.shape or (), dtypes.to_numpy(variable.dtype))
-    for box, piece in pieces:
-        value[box_index(box)] = piece
-    return value

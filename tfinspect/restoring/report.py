@@ -19,6 +19,14 @@ class Verdict(StrEnum):
     RIGHT = "right"
 
 
+class Computation(StrEnum):
+    """Whether the model's forward computation is the saved one's, apart from names and order."""
+
+    SAME = "same"
+    DIFFERS = "differs"
+    UNKNOWN = "unknown"
+
+
 class Status(StrEnum):
     OK = "ok"
     MOVED = "moved"
@@ -83,6 +91,8 @@ class Report(Displayed):
     verdict: Verdict
     outcome: str  # what the stock loader does, in a sentence
     causes: tuple[Finding, ...]  # the most telling first
+    computation: Computation
+    differences: tuple[str, ...]  # in the computation, beyond what the causes say: what and where
     variables: tuple[Row, ...]  # weights in dataflow order, then the rest
     unused: tuple[str, ...]  # keys that belong in no variable
     saved_weights: tuple[SavedWeight, ...]  # in dataflow order, where that is known
@@ -99,6 +109,16 @@ class Report(Displayed):
     inputs: tuple[str, ...] = field(default=(), compare=False)
     restored: bool = field(default=False, compare=False)  # `restore` has loaded the model correctly
     left_fresh: tuple[str, ...] = field(default=(), compare=False)  # and these variables have no saved values
+
+    @property
+    def aligned(self) -> tuple[Row, ...]:
+        """After weights were both added and removed, the matches that rest on the wiring alone and deserve a look."""
+        kinds = {cause.kind for cause in self.causes}
+        if not kinds >= {"inserted", "removed"}:
+            return ()
+        return tuple(
+            row for row in self.variables if row.role == Role.WEIGHT and row.evidence == "wiring" and row.source
+        )
 
     def __bool__(self) -> bool:
         return self.restored or self.verdict == Verdict.RIGHT

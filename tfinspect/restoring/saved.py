@@ -27,7 +27,7 @@ class Saved:
     objects: ObjectGraph | None = None  # if it is a TF2 checkpoint
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # keys that only repeat others
     optimizer_nodes: tuple[int, ...] = ()  # among the objects
-    keras: "KerasModel | None" = None  # if it is a Keras file
+    keras: KerasModel | None = None  # if it is a Keras file
 
 
 def with_training_record(saved: Saved) -> Saved | None:

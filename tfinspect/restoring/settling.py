@@ -10,7 +10,7 @@ from tfinspect.restoring.report import Status
 
 
 def refusal_for(diagnosis: Diagnosis, doubtful: Sequence[str]) -> RefusedError:
-    clashes = diagnosis.matching.clashes
+    clashes = diagnosis.correspondence.clashes
     if clashing := [name for name in doubtful if name in clashes]:
         stored = diagnosis.saved.model.variables[clashes[clashing[0]]].key
         layouts = (
@@ -35,7 +35,7 @@ def settling_advice(diagnosis: Diagnosis) -> str:
     row = next(row for row in diagnosis.rows if row.status == Status.AMBIGUOUS)
     if row.role.is_optimizer_state:
         return f"Start the optimizer afresh with --drop-optimizer, or say with --map which key belongs in {row.name}."
-    if row.name in diagnosis.matching.clashes:
+    if row.name in diagnosis.correspondence.clashes:
         return "Convert those values yourself, or name the variables with --new to start them afresh."
     sentences = [
         f"Only you can tell whether {row.name} should get the saved {some(row.candidates, 2, 'or')}, or is new. Say "
@@ -43,7 +43,7 @@ def settling_advice(diagnosis: Diagnosis) -> str:
     ]
     if diagnosis.saved.model.wiring is None and diagnosis.model.wiring is not None:
         sentences.append("So may the model that wrote the checkpoint, named with --saved-graph.")
-    doubted = {name for name in diagnosis.matching.doubts if diagnosis.model.variables[name].role.stands_alone}
-    if doubted and not diagnosis.hints.by_order and doubted <= pairs_by_order(diagnosis.matching).keys():
+    doubted = {name for name in diagnosis.correspondence.doubts if diagnosis.model.variables[name].role.stands_alone}
+    if doubted and not diagnosis.hints.by_order and doubted <= pairs_by_order(diagnosis.correspondence).keys():
         sentences.append("If you know that the order of creation is unchanged, pass --by-order.")
     return " ".join(sentences)

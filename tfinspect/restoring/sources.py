@@ -27,6 +27,8 @@ def open_saved(checkpoint: storage.PathLike, saved_graph: storage.PathLike | Non
     store = open_store(checkpoint)
     if store.is_keras or OBJECT_GRAPH_KEY in store:
         return _open_layered(store, saved_graph)
+    if not store.is_checkpoint:
+        return Saved(store, _describe(graphs.read_graph(store.path)).model)
     infos = store.infos
     if len(infos) < _WORTH_SORTING:
         infos = {key: infos[key] for key in sorted(infos, key=natural_order)}
@@ -117,7 +119,7 @@ def _same_weights(whole: Model, stored: Model) -> dict[str, str] | None:
     return names if len(set(names.values())) == len(theirs) else None
 
 
-def _describe(file: graphs.GraphFile) -> "MetaGraph":
+def _describe(file: graphs.GraphFile) -> MetaGraph:
     from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 
     return MetaGraph(file)
@@ -164,7 +166,7 @@ def _same_layers(first: Model, second: Model) -> bool:
     return layers(first) == layers(second)
 
 
-def _misfit(graph: "MetaGraph", store: TensorStore) -> str | None:
+def _misfit(graph: MetaGraph, store: TensorStore) -> str | None:
     """Why this graph cannot be the one that the checkpoint was saved from."""
     found = False
     for variable in graph.model.variables.values():

@@ -42,7 +42,7 @@ def learning_rate_notes(diagnosis: Diagnosis, sources: Mapping[str, Variable]) -
             )
 
 
-def repair_notes(repair: "LoadPlan") -> Iterator[str]:
+def repair_notes(repair: LoadPlan) -> Iterator[str]:
     """About a repair that has been written or assigned."""
     yield from repair.notes
     saved = repair.diagnosis.saved.model.variables.values()
@@ -57,7 +57,7 @@ def repair_notes(repair: "LoadPlan") -> Iterator[str]:
         yield from _step_notes(repair)
 
 
-def _step_notes(repair: "LoadPlan") -> Iterator[str]:
+def _step_notes(repair: LoadPlan) -> Iterator[str]:
     for variable in repair.variables:
         is_step = variable.role == Role.COUNTER and "step" in variable.name and variable.name in repair.sources
         if is_step and (step := int(repair.value(variable))):

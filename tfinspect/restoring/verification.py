@@ -16,7 +16,7 @@ from tfinspect.model.tensors import Array, bytes_of
 from tfinspect.restoring.averages import AVERAGE
 from tfinspect.restoring.commands import python_call
 from tfinspect.restoring.diagnosis import Diagnosis
-from tfinspect.restoring.plan import saved_value
+from tfinspect.restoring.pieces import pieces_of, read_pieces
 from tfinspect.restoring.report import Finding
 
 
@@ -118,7 +118,7 @@ class _Comparison:
         rearrangement = self._diagnosis.rearranged.get(variable.name)
         if rearrangement and rearrangement.convert is None:  # then no saved values are right for it
             return None
-        if source and _is_same(value, self._saved_as(source, variable.dtype)):
+        if source and _is_same(value, self._saved_as(source, variable.dtype, variable.name)):
             return source
         # A tensor of one repeated value, such as a fresh bias, equals others by chance.
         others = self._by_shape[value.shape] if value.size and (value != value.flat[0]).any() else []
@@ -132,20 +132,21 @@ class _Comparison:
         others = self._by_shape[table.dtype] if tensors[0].size else []
         store, entries = self._diagnosis.saved.store, _in_order(tensors)
         for option in (*([source] if source else []), *self._candidates(table), *others):
-            if all(map(_is_same, entries, _in_order([store[key] for key in option.tensors]))):
+            if all(map(_is_same, entries, _in_order([store[key] for key in option.tensors]), strict=True)):
                 return option
         return None
 
     def _candidates(self, variable: Variable) -> list[Variable]:
-        return [self._saved[name] for name in self._diagnosis.matching.doubts.get(variable.name, ())]
+        return [self._saved[name] for name in self._diagnosis.correspondence.doubts.get(variable.name, ())]
 
-    def _saved_as(self, source: Variable, dtype: str) -> "Array | None":
+    def _saved_as(self, source: Variable, dtype: str, taker: str | None = None) -> Array | None:
+        """As it is saved or, given the variable that takes it, as a repair would fill that."""
         if (source.dtype == "string") != (dtype == "string") or source.role == Role.TABLE:
             return None
+        diagnosis = self._diagnosis
+        pieces = diagnosis.pieces(taker, source) if taker else pieces_of(diagnosis.saved.store, source)
         try:
-            return saved_value(
-                self._diagnosis.saved.store, source, source._replace(dtype=dtype, shape=None), rounding=True
-            )
+            return read_pieces(pieces, source, source._replace(dtype=dtype, shape=None), rounding=True)
         except RefusedError:
             return None
 
@@ -164,7 +165,7 @@ def _in_order(tensors: list[Array]) -> list[Array]:
     return [tensor[order] for tensor in tensors]
 
 
-def _is_same(first: Array, second: "Array | None") -> bool:
+def _is_same(first: Array, second: Array | None) -> bool:
     """Bit for bit, so that NaN equals itself."""
     if second is None or first.size != second.size:
         return False

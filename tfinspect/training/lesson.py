@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from tfinspect.training.record import Record, Result
 from tfinspect.training.run import Run
 from tfinspect.views.page import Page
 
-Size = TypeVar("Size")
-
 
 class Lesson:
     def __init__(self, record: Record, show: Callable[[Page], None]) -> None:
@@ -24,7 +22,7 @@ class Lesson:
         self.transcript: list[str] = []
         self._record, self._show = record, show
 
-    def size(self, quick: Size, full: Size) -> Size:
+    def size[Size](self, quick: Size, full: Size) -> Size:
         return full if self.full else quick
 
     def mnist(self) -> data.Data:

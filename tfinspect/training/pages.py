@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tfinspect.training.record import Record
 
 
-def catalog_page(scenarios: "Sequence[Scenario]") -> Page:
+def catalog_page(scenarios: Sequence[Scenario]) -> Page:
     page = Page()
     width = max(len(each.name) for each in scenarios) + 2
     for each in scenarios:
@@ -19,7 +19,7 @@ def catalog_page(scenarios: "Sequence[Scenario]") -> Page:
     return page
 
 
-def heading_page(scenario: "Scenario", moved_to: str | None, deleted: bool) -> Page:
+def heading_page(scenario: Scenario, moved_to: str | None, deleted: bool) -> Page:
     page = Page()
     page.line()
     page.line((f"== {scenario.name} ".ljust(page.width, "="), "bold blue"))
@@ -31,7 +31,7 @@ def heading_page(scenario: "Scenario", moved_to: str | None, deleted: bool) -> P
     return page
 
 
-def results_page(record: "Record") -> Page:
+def results_page(record: Record) -> Page:
     page = Page()
     page.line()
     rows: list[list[Cell]] = [

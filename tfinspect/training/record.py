@@ -77,7 +77,7 @@ def _read_own_record(folder: str) -> dict[str, Any] | None:
     """The folder's run.json, if this scenario wrote it. Other programs use that name too."""
     try:
         stored = json.loads(storage.read(os.path.join(folder, FILE), 0, _MAX_BYTES))
-    except (InputError, ValueError, RecursionError):
+    except InputError, ValueError, RecursionError:
         return None
     if not isinstance(stored, dict) or not stored.keys() >= _FIELDS:
         return None

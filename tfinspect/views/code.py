@@ -13,7 +13,7 @@ _LAYER_WORDS = {"MatMul": "dense", "BatchNorm": "norm", "Gather": "embedding", "
 
 
 def repair_code(repair: LoadPlan) -> str:
-    if repair.diagnosis.target.loader != "Saver.restore" or repair.store.is_keras:
+    if repair.diagnosis.target.loader != "Saver.restore" or not repair.store.is_checkpoint:
         raise UsageError(
             "A var_list is for a graph and a TensorFlow checkpoint. Write a file with -o, or call tfinspect.restore."
         )
@@ -24,7 +24,7 @@ def repair_code(repair: LoadPlan) -> str:
 def _restoring(repair: LoadPlan) -> Iterator[str]:
     var_lists: list[dict[str, str]] = [{}]
     for variable in (each for each in repair.variables if each.name in repair.sources):
-        key = repair.sources[variable.name].stored_keys[0]
+        key = repair.pieces(variable)[0].keys[0]
         if key in var_lists[-1]:  # one key can appear only once in a var_list
             var_lists.append({})
         parts = ", ".join(f"variables[{part.name!a}]" for part in variable.parts)
@@ -45,7 +45,7 @@ def _restoring(repair: LoadPlan) -> Iterator[str]:
 
 
 def _naming(repair: LoadPlan) -> Iterator[str]:
-    names, wiring = repair.diagnosis.matching.names, repair.model.wiring
+    names, wiring = repair.diagnosis.correspondence.names, repair.model.wiring
     unnamed = [each for each in repair.variables if each.role == Role.WEIGHT and names.is_generated(each.name)]
     if unnamed:
         yield ""

@@ -1,18 +1,15 @@
 """Problems with their places and cures, and long lists folded."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from tfinspect.model.findings import Problem
 from tfinspect.model.words import count
 from tfinspect.views.page import Page
 
-Item = TypeVar("Item")
-
 _FINDINGS = 12
 
 
-def folded(page: Page, items: Sequence[Item], most: int) -> Sequence[Item]:
+def folded[Item](page: Page, items: Sequence[Item], most: int) -> Sequence[Item]:
     return items if page.everything else items[:most]
 
 

@@ -25,7 +25,7 @@ def sparkline(values: Sequence[float]) -> str:
     )
 
 
-def logs_page(logs: "Logs", page: Page) -> None:
+def logs_page(logs: Logs, page: Page) -> None:
     points = sum(curve.points for run in logs.runs for curve in run.scalars)
     page.paragraph(
         f"{logs.path}: {count(len(logs.runs), 'run')}, {count(points, 'scalar point')}, "
@@ -41,7 +41,7 @@ def logs_page(logs: "Logs", page: Page) -> None:
     add_findings(page, logs.findings)
 
 
-def _add_run(page: Page, run: "LoggedRun") -> None:
+def _add_run(page: Page, run: LoggedRun) -> None:
     held = [count(run.files, "event file")] * bool(run.files) + ["a graph"] * run.has_graph
     held += [f"{plugin} ({count(tags, 'tag')})" for plugin, tags in run.other_tags.items()]
     page.paragraph(run.name, "bold blue")
@@ -64,7 +64,7 @@ def _add_run(page: Page, run: "LoggedRun") -> None:
     add_fold_note(page, len(run.scalars), len(shown), "tag")
 
 
-def cleaned_page(cleaned: "Cleaned", page: Page) -> None:
+def cleaned_page(cleaned: Cleaned, page: Page) -> None:
     text = f"{cleaned.path}: {count(cleaned.runs, 'run')} with {count(cleaned.values_kept, 'value')}."
     page.paragraph(text, "bold", lead=("WROTE  ", "bold green"))
     page.paragraph(

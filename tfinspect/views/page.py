@@ -75,7 +75,7 @@ class Page:
         for note in notes:
             self.paragraph(note, lead=("note: ", "yellow"))
 
-    def quote(self, fill: Callable[["Page"], object]) -> None:
+    def quote(self, fill: Callable[[Page], object]) -> None:
         """Set off what `fill` writes with a bar in the margin."""
         inner = Page()
         inner.width = self.width - 2

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tfinspect.model.description import Role
 from tfinspect.model.words import count, printable, shape_text
 from tfinspect.restoring.report import Report, Row, Status, Verdict
+from tfinspect.views.report import COMPUTES_OTHERWISE, alignment_notes
 
 _WIDTH, _BOX, _HEIGHT, _PITCH, _TOP = 940, 340, 40, 48, 34
 _MOST_TROUBLED, _MOST_UNUSED, _LONGEST_UNFOLDED, _MOST_CANDIDATES = 60, 10, 4, 4
@@ -53,16 +54,21 @@ def report_document(report: Report) -> str:
 def report_html(report: Report) -> str:
     verdict = f'<span class="verdict {report.verdict}">{_VERDICT_MARKS[report.verdict]} {report.verdict}</span>'
     parts = [f"<h2>{verdict} {_text(report.outcome)}</h2>"]
+    if report.differences:
+        parts.append(f'<p class="cause">{_text(" ".join([COMPUTES_OTHERWISE, *report.differences]))}</p>')
     parts += [f'<p class="cause">{_text(cause.text)}</p>' for cause in report.causes]
     parts += [f'<p class="advice">{_text(report.advice)}</p>'] * bool(report.advice)
     parts += [f'<pre class="command"><code>{_text(report.command or "")}</code></pre>'] * bool(report.command)
-    parts += [_picture(report), *(f'<p class="note">{_text(note)}</p>' for note in report.notes)]
+    parts += [
+        _picture(report),
+        *(f'<p class="note">{_text(note)}</p>' for note in (*alignment_notes(report), *report.notes)),
+    ]
     parts.append(f'<p class="note">Checkpoint: {_text(report.checkpoint)}. Model: {_text(report.model)}.</p>')
     return f'<article class="report">{"".join(parts)}</article>'
 
 
 def _picture(report: Report) -> str:
-    right = list(_model_boxes([row for row in report.variables if row.role == Role.WEIGHT]))
+    right = list(_model_boxes([row for row in report.variables if row.role == Role.WEIGHT], folds=not report.aligned))
     left = _saved_boxes(report, right)
     rows = {key: number for number, key in enumerate(left)}
     lines = [(kind, rows[key], number) for number, box in enumerate(right) for key, kind in box.lines]
@@ -81,12 +87,12 @@ def _picture(report: Report) -> str:
     return f'<figure><figcaption class="legend">{legend}</figcaption>{svg}</figure>' if right else ""
 
 
-def _model_boxes(rows: Sequence[Row]) -> Iterator[_Box]:
+def _model_boxes(rows: Sequence[Row], folds: bool) -> Iterator[_Box]:
     troubled = list(itertools.accumulate(row.status != Status.OK for row in rows))
     shown = [row for row, seen in zip(rows, troubled, strict=True) if seen <= _MOST_TROUBLED]
     for is_ok, group in itertools.groupby(shown, key=lambda row: row.status == Status.OK):
         run = list(group)
-        if is_ok and len(run) > _LONGEST_UNFOLDED and len(rows) > 3 * _LONGEST_UNFOLDED:
+        if is_ok and len(run) > (_LONGEST_UNFOLDED if folds else _MOST_TROUBLED) and len(rows) > 3 * _LONGEST_UNFOLDED:
             yield _Box(
                 run[0].name,
                 f"and {count(len(run) - 1, 'more weight')}",

@@ -16,7 +16,17 @@ from tfinspect.formats.protos import Message
 from tfinspect.model import dtypes
 from tfinspect.model.description import Role
 from tfinspect.model.errors import InputError, UsageError
-from tfinspect.restoring.report import REPORT_FILE, Failure, Finding, Report, Row, SavedWeight, Status, Verdict
+from tfinspect.restoring.report import (
+    REPORT_FILE,
+    Computation,
+    Failure,
+    Finding,
+    Report,
+    Row,
+    SavedWeight,
+    Status,
+    Verdict,
+)
 from tfinspect.views.json_data import json_text
 from tfinspect.views.picture import report_document
 
@@ -115,6 +125,8 @@ def read_report(path: str) -> Report:
             verdict=Verdict(data["verdict"]),
             outcome=str(data["outcome"]),
             causes=tuple(Finding(str(each["kind"]), str(each["text"])) for each in data["causes"]),
+            computation=Computation(data.get("computation", "unknown")),
+            differences=tuple(map(str, data.get("differences", ()))),
             variables=tuple(map(_row, data["variables"])),
             unused=tuple(map(str, data["unused"])),
             saved_weights=tuple(

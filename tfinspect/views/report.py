@@ -18,7 +18,8 @@ _STATUS_COLOURS = {
     Status.AMBIGUOUS: "yellow",
 }
 _HEADER = ("variable", "shape", "status", "gets", "should get", "what it is")
-_ROWS_PER_STATUS = 12
+_ROWS_PER_STATUS, _MOST_ALIGNED = 12, 60
+COMPUTES_OTHERWISE = "The model does not compute what the saved one did."
 _STATE_NOT_LOADED = (
     "The verdict is about weights. The optimizer state or counters shown as getting nothing are not loaded, which "
     "matters only if you resume training."
@@ -35,11 +36,12 @@ def report_page(report: Report, page: Page) -> None:
     page.paragraph(
         report.outcome, "bold", lead=(f"{report.verdict.upper()}  ", f"bold {_VERDICT_COLOURS[report.verdict]}")
     )
+    _add_differences(page, report)
     page.gap()
     for cause in report.causes:
         page.paragraph(cause.text, lead="- " if len(report.causes) > 1 else "")
     page.gap()
-    shown = list(report.variables) if page.everything else _remarkable(report.variables)
+    shown = list(report.variables) if page.everything else _remarkable(report)
     rows = [_cells(row, report.saved_names) for row in shown]
     columns = slice(None if page.fits(_HEADER, rows) else -1)  # long names explain themselves
     page.table(_HEADER[columns], [row[columns] for row in rows])
@@ -47,6 +49,7 @@ def report_page(report: Report, page: Page) -> None:
     page.gap()
     if report.verdict == Verdict.RIGHT and any(row.loads is None and row.role != Role.WEIGHT for row in shown):
         page.notes([_STATE_NOT_LOADED])
+    page.notes(alignment_notes(report))
     page.notes(report.notes)
     page.gap()
     page.paragraph(report.advice)
@@ -54,14 +57,30 @@ def report_page(report: Report, page: Page) -> None:
         page.line("  ", (report.command, "bold cyan"))
 
 
-def _remarkable(rows: Sequence[Row]) -> list[Row]:
+def _add_differences(page: Page, report: Report) -> None:
+    if report.differences:
+        page.paragraph(f"{COMPUTES_OTHERWISE} {' '.join(report.differences)}", "yellow")
+
+
+def alignment_notes(report: Report) -> list[str]:
+    if not report.aligned:
+        return []
+    return [
+        f"Layers were both added and removed, and the sources of {count(len(report.aligned), 'weight')} rest on how "
+        "the two wirings align. A layer that was replaced by one just like it cannot be seen, so read those rows."
+    ]
+
+
+def _remarkable(report: Report) -> list[Row]:
     """The first few of each kind of problem. Optimizer state shows only if nothing else is amiss."""
-    troubled = [row for row in rows if row.status != Status.OK]
+    aligned = {row.name for row in report.aligned}
+    troubled = [row for row in report.variables if row.status != Status.OK or row.name in aligned]
     seen: Counter[Status] = Counter()
     shown = []
     for row in [row for row in troubled if row.role.stands_alone] or troubled[:4]:
         seen[row.status] += 1
-        shown += [row] * (seen[row.status] <= _ROWS_PER_STATUS)
+        if seen[row.status] <= (_MOST_ALIGNED if row.name in aligned else _ROWS_PER_STATUS):
+            shown.append(row)
     return shown
 
 
@@ -101,6 +120,7 @@ def _add_folded(page: Page, report: Report, shown: Sequence[Row]) -> None:
 
 def _restored_page(report: Report, page: Page) -> None:
     page.line(("RESTORED  ", "bold green"), (report.checkpoint, "bold"))
+    _add_differences(page, report)
     page.gap()
     fresh = set(report.left_fresh)
     filled = [row for row in report.variables if row.name not in fresh]
@@ -122,6 +142,7 @@ def repaired_page(repaired: Repaired, page: Page) -> None:
     page.line(("WROTE  ", "bold green"), (repaired.path, "bold"))
     if repaired.path not in repaired.files:
         page.paragraph(f"That is the prefix to restore from. The files are {some(repaired.files)}.", "dim")
+    _add_differences(page, repaired.report)
     page.gap()
     for cause in repaired.report.causes:
         page.paragraph(cause.text, lead="- ")

@@ -1,25 +1,19 @@
 """The views of `graph`, and its layers in DOT."""
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 
-from tfinspect.compare.graphs import ADDED, REMOVED, Change, GraphDiff
-from tfinspect.inspection.graphs.model_file import Layer, Tensor
+from tfinspect.inspection.graphs.layers import Layer
+from tfinspect.inspection.graphs.model_file import Tensor
 from tfinspect.inspection.graphs.neighbours import Neighbours
 from tfinspect.inspection.graphs.structure import Structure
 from tfinspect.model.words import count, printable, shape_text, some
 from tfinspect.views.findings import add_findings, add_fold_note, folded
-from tfinspect.views.page import Cell, Page
+from tfinspect.views.page import Page
 
-_SCOPES, _LAYERS, _NEIGHBOURS, _CHANGES = 20, 40, 40, 20
-_DEEPEST_INDENT = 12
-_VERDICTS = {
-    True: ("They compute the same, given the same weights.", "bold green"),
-    False: ("They do not compute the same.", "bold yellow"),
-    None: ("The files cannot show whether they compute the same.", "bold yellow"),
-}
+_SCOPES, _LAYERS, _NEIGHBOURS = 20, 60, 40
+_DEEPEST_INDENT, _WIDEST_SHAPE = 12, 24
 _SHORT = {"SoftmaxCrossEntropyWithLogits": "CrossEntropy", "SparseSoftmaxCrossEntropyWithLogits": "CrossEntropy"}
-_ALWAYS_SHOWN = ("Pool", "Softmax", "Concat", "Add", "Placeholder", "CrossEntropyWithLogits", "Loop")
+_FEW_LAYERS = 15  # then all are shown
 
 
 def _shaped(tensor: Tensor, name: str = "") -> str:
@@ -35,7 +29,9 @@ def structure_page(structure: Structure, page: Page) -> None:
     page.gap()
     most = 10_000 if page.everything else 4
     for label, tensors in (
-        (("inputs", structure.inputs), ("outputs", structure.outputs)) if not structure.signatures else ()
+        (("inputs", structure.inputs), ("outputs", structure.outputs), ("losses", structure.losses))
+        if not structure.signatures
+        else ()
     ):
         page.paragraph(some(list(map(_shaped, tensors)), most), lead=(f"{label:<11}", "dim"))
     for signature in structure.signatures:
@@ -73,42 +69,47 @@ def _add_scopes(page: Page, structure: Structure) -> None:
 
 def _add_layers(page: Page, layers: Sequence[Layer]) -> None:
     """Plain arithmetic is left out, and each layer names the nearest shown ones that feed it."""
-    kept = [
-        each
-        for each in layers
-        if page.everything or each.variables or len(layers) < 15 or each.op.endswith(_ALWAYS_SHOWN)
-    ]
-    numbers = {each.number: position for position, each in enumerate(kept, 1)}
-    nearest: dict[int, list[int]] = {}
-    rows: list[list[Cell]] = []
+    shows_all = page.everything or len(layers) < _FEW_LAYERS
+    kept = [layer for layer in layers if shows_all or not layer.is_minor]
+    positions = {layer.number: position for position, layer in enumerate(kept, 1)}
+    nearest = {number: [position] for number, position in positions.items()}
     for layer in layers:
-        sources = sorted({found for source in layer.inputs for found in nearest.get(source, ())})[-4:]
-        nearest[layer.number] = [numbers[layer.number]] if layer.number in numbers else sources
-        if number := numbers.get(layer.number):
-            fed_by = "" if sources == [number - 1] else ",".join(map(str, sources))
-            held = [f"{name}{shape_text(shape)}" for name, shape in layer.variables.items()]
-            room = len(held) if page.everything or len(", ".join(held)) <= page.width - 44 else 1
-            what = ", ".join(held[:room]) + f" +{len(held) - room}" * (len(held) > room) or (
-                layer.name if len(layer.name) <= 36 else f"{layer.name[:33]}...",
-                "dim",
-            )
-            shape = "" if layer.shape is None else shape_text(layer.shape)
-            rows.append(
-                [
-                    (str(number), "dim"),
-                    f"{_SHORT.get(layer.op, layer.op)} {layer.activation}".strip()[:20],
-                    (fed_by, "dim"),
-                    shape,
-                    what,
-                ]
-            )
-    shown = folded(page, rows, _LAYERS)
-    page.table(["", "layer", "from", "output", "variables or name"], shown, right=[0])
-    add_fold_note(page, len(layers) if len(rows) > len(shown) else 0, len(shown), "step")
+        nearest.setdefault(layer.number, _sources(layer, nearest))
+    shown = folded(page, kept, _LAYERS)
+    shapes = ["" if layer.shape is None else shape_text(layer.shape) for layer in shown]
+    digits, width = len(str(len(shown))), min(max(map(len, shapes), default=0), _WIDEST_SHAPE)
+    for position, (layer, shape) in enumerate(zip(shown, shapes, strict=True), 1):
+        sources = _sources(layer, nearest)
+        fed_by = f" from {', '.join(map(str, sources))}" if sources and sources != [position - 1] else ""
+        lead = f"{position:>{digits}}  {shape:<{width}}  "
+        page.paragraph(call_text(layer) + fed_by, "bold" if layer.variables else "", lead=(lead, "dim"))
+        page.paragraph(_held_text(layer) or layer.name, "dim", lead=" " * len(lead))
+    add_fold_note(page, len(layers) if len(kept) > len(shown) else 0, len(shown), "step")
+
+
+def _sources(layer: Layer, nearest: Mapping[int, list[int]]) -> list[int]:
+    """In the order of its operands."""
+    return list(dict.fromkeys(position for source in layer.inputs for position in nearest.get(source, ())))
+
+
+def call_text(layer: Layer) -> str:
+    """`Conv2D(filters=8, kernel_size=3, activation=relu)`."""
+    settings = layer.settings | ({"activation": layer.activation} if layer.activation else {})
+    arguments = ", ".join(f"{name}={value}" for name, value in settings.items())
+    return _SHORT.get(layer.op, layer.op) + (f"({arguments})" if arguments else "")
+
+
+def _held_text(layer: Layer) -> str:
+    """Its variables, with the scope that they share written once."""
+    held = [f"{name}{shape_text(shape)}" for name, shape in layer.variables.items()]
+    if held and all(text.startswith(f"{layer.name}/") for text in held):
+        return f"{layer.name}: {', '.join(text.removeprefix(f'{layer.name}/') for text in held)}"
+    return ", ".join(held)
 
 
 def neighbours_page(neighbours: Neighbours, page: Page) -> None:
     page.paragraph(f"{_shaped(neighbours.node)}  {neighbours.node.op}", "bold")
+    page.paragraph(", ".join(f"{name}={value}" for name, value in neighbours.settings.items()))
     for title, found in (("fed by", neighbours.producers), ("feeds", neighbours.consumers)):
         page.gap()
         shown = folded(page, found, _NEIGHBOURS)
@@ -118,45 +119,6 @@ def neighbours_page(neighbours: Neighbours, page: Page) -> None:
         )
         page.paragraph(f"{title} nothing" * (not found), "dim")
         add_fold_note(page, len(found), len(shown), "node")
-
-
-def graph_diff_page(diff: GraphDiff, page: Page) -> None:
-    page.paragraph(
-        f"From {diff.a} ({count(diff.nodes[0], 'node')}) to {diff.b} ({count(diff.nodes[1], 'node')}).", "bold"
-    )
-    page.gap()
-    sections = {
-        "added": diff.added,
-        "removed": diff.removed,
-        "reshaped": [f"{name} {shape_text(old)} -> {shape_text(new)}" for name, (old, new) in diff.reshaped.items()],
-        "renamed": [f"{old} -> {new}" for old, new in diff.renamed.items()],
-        "ambiguous": diff.ambiguous,
-        "ops": [f"{op} {old} -> {new}" for op, (old, new) in diff.forward_ops.items() if not diff.changes],
-    }
-    for title, items in sections.items():
-        page.paragraph(some(items, len(items) if page.everything else 8), lead=(f"{title:<11}", "bold"))
-    _add_changes(page, diff.changes)
-    page.gap()
-    for note in diff.notes:
-        page.paragraph(note, lead=("note: ", "yellow"))
-    page.paragraph(*_VERDICTS[diff.same])
-
-
-def _add_changes(page: Page, changes: Sequence[Change]) -> None:
-    page.gap()
-    altered = [each for each in changes if each.what not in (ADDED, REMOVED)]
-    shown = folded(page, altered, _CHANGES)
-    for (old, new, op), group in groupby(shown, lambda each: each[:3]):
-        page.paragraph(f"{old}{f', now {new}' * (old != new)} ({op})", "bold", lead=("~ ", "yellow"))
-        for each in group:
-            page.paragraph(f"{each.what}: {each.old or 'none'} -> {each.new or 'none'}", lead="    ")
-    add_fold_note(page, len(altered), len(shown), "change")
-    for what, lead in ((REMOVED, ("- ", "red")), (ADDED, ("+ ", "green"))):
-        ops = [each for each in changes if each.what == what]
-        shown = folded(page, ops, _CHANGES // 2)
-        for each in shown:
-            page.paragraph(f"{each.a or each.b} ({each.op})", lead=lead)
-        add_fold_note(page, len(ops), len(shown), f"{what} op")
 
 
 def dot_text(structure: Structure) -> str:
@@ -176,7 +138,7 @@ def dot_text(structure: Structure) -> str:
     for layer in structure.layers:
         held = [f"{name} {shape_text(shape)}" for name, shape in layer.variables.items()]
         label = quoted(
-            f"{layer.op} {layer.activation}".strip(),
+            call_text(layer),
             *held or [layer.name],
             "" if layer.shape is None else f"-> {shape_text(layer.shape)}",
         )

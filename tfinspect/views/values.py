@@ -128,7 +128,7 @@ def _add_histogram(page: Page, histogram: Histogram) -> None:
     page.table(["from", "count", ""], rows, right=[0, 1])
 
 
-def exported_page(exported: "Exported", page: Page) -> None:
+def exported_page(exported: Exported, page: Page) -> None:
     page.paragraph(
         f"{exported.path}: {count(len(exported.tensors), 'tensor')}, {size_text(exported.bytes)}.",
         "bold",

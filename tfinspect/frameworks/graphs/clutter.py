@@ -6,19 +6,19 @@ from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.model import dtypes
 from tfinspect.model.names import scope_and_leaf
-from tfinspect.model.wiring import ACTIVATIONS, reachable
+from tfinspect.model.walks import reachable
+from tfinspect.model.wiring import ACTIVATIONS
 
 _FLOAT_CODES = {"float16": "<e", "bfloat16": "<f", "float32": "<f", "float64": "<d"}  # bfloat16 is half a float32
 
 
 def backward_nodes(graph: FlatGraph) -> set[int]:
     """All that follows from the 1 that starts backpropagation, or from an op that only gradients use."""
-    kinds = frozenset(op for op in set(graph.ops) if ops.is_gradient(op) or ops.is_optimizer_update(op))
-    start = graph.nodes_of(kinds)
+    start = graph.nodes_where(lambda op: ops.is_gradient(op) or ops.is_optimizer_update(op))
     gradients = {name.partition("_grad/")[0] for name in graph.names if "_grad/" in name}
-    names = set(graph.names)
+    names = set(graph.names) if gradients else set()
     scopes = set()
-    for node in graph.nodes_of(frozenset({"Fill"})):
+    for node in graph.nodes_of({"Fill"}):
         if len(graph.inputs[node]) == 2 and scalar_value(graph, graph.inputs[node][1]) == 1:
             scope = scope_and_leaf(graph.names[node])[0] + "/"
             named_as_seed = scope_and_leaf(graph.names[node])[1].startswith(("Fill", "grad_ys"))
@@ -59,8 +59,7 @@ def _is_empty(graph: FlatGraph, node: int) -> bool:
 
 def forward_results(graph: FlatGraph, backward: set[int]) -> list[int]:
     """The last nodes of the forward computation: outputs, losses and metrics."""
-    kinds = frozenset(op for op in set(graph.ops) if ops.is_bookkeeping(op) or op in ops.SHAPE_ONLY)
-    clutter = set(graph.nodes_of(kinds)) - backward
+    clutter = set(graph.nodes_where(lambda op: ops.is_bookkeeping(op) or op in ops.SHAPE_ONLY)) - backward
     layers = _layer_nodes(graph)
     remaining = [len(consumers) for consumers in graph.consumers]
     queue = list(clutter)
@@ -79,11 +78,8 @@ def forward_results(graph: FlatGraph, backward: set[int]) -> list[int]:
 
 def _layer_nodes(graph: FlatGraph) -> set[int]:
     """Linear ops with the biases and activations after them. These count even if only a summary shows them."""
-    layers = set(
-        graph.nodes_of(
-            frozenset(op for op in set(graph.ops) if ops.CANONICAL.get(op, op) in ops.WEIGHT_PORTS.keys() - {"Gather"})
-        )
-    )
+    linear = ops.WEIGHT_PORTS.keys() - {"Gather"}
+    layers = set(graph.nodes_where(lambda op: ops.CANONICAL.get(op, op) in linear))
     queue = list(layers)
     for node in queue:
         for consumer in graph.consumers[node]:

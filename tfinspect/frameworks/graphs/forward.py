@@ -1,4 +1,4 @@
-"""Reduce a graph to its forward computation.
+"""See a TensorFlow graph as layers.
 
 Each tensor is either data, which makes a step, or static: computed from constants and weights alone. Static tensors
 fold into the step that takes them, so that `MatMul(x, Transpose(w))` is one layer whose kernel is `w`.
@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.clutter import forward_results, scalar_value
-from tfinspect.frameworks.graphs.flat import FlatGraph, dataflow_order
+from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.idioms import ABSENT, Simplified
+from tfinspect.frameworks.graphs.layer_settings import layer_settings
 from tfinspect.frameworks.graphs.lookups import integers, vocabulary_of
-from tfinspect.model.wiring import ANY_PORT, BIAS, Step, Wiring, reachable
+from tfinspect.model.walks import dataflow_order, reachable
+from tfinspect.model.wiring import ANY_PORT, BIAS, Step, fuse_layers
 
 _MAX_FOLDED_WEIGHTS = 16
 _IGNORED_ATTRS = frozenset({"T", "use_cudnn_on_gpu", "grad_a", "grad_b", "seed", "seed2", "is_training"})
@@ -28,18 +30,20 @@ class Static(NamedTuple):
 _UNKNOWN = Static(0)
 
 
-def trace_forward(graph: FlatGraph, backward: set[int], variables: Mapping[int, str], trainable: set[str]) -> Wiring:
-    """The wiring of these variable nodes, under the given names."""
+def trace_forward(
+    graph: FlatGraph, backward: set[int], variables: Mapping[int, str], trainable: set[str]
+) -> list[Step]:
+    """The layers that use these variable nodes, under the given names."""
     simple = Simplified(graph, backward)
     live = reachable(forward_results(graph, backward), simple.inputs)
-    order = dataflow_order(sorted(live), simple.inputs, simple.ops)
+    order = dataflow_order(sorted(live), simple.sources_before)
     steps = _Tracer(graph, simple, variables, unfolded=set()).trace(order)
     # A weight that never meets data, as in a regression on constants, is placed by the ops that take it directly.
     used = {name for step in steps for _, name in step.weights}
     loose = {name for node, name in variables.items() if name in trainable and name not in used and node in live}
     if loose:
         steps = _Tracer(graph, simple, variables, unfolded=loose).trace(order)
-    return Wiring.from_ops(steps)
+    return fuse_layers(steps)
 
 
 def constant_digest(graph: FlatGraph, node: int) -> int:
@@ -52,6 +56,7 @@ class _Tracer:
         self._graph, self._simple, self._variables, self._unfolded = graph, simple, variables, unfolded
         self._values: dict[int, int | Static] = {}
         self._steps: list[Step] = []
+        self._digests: dict[int, int] = {}  # by the id of the attributes, which many nodes share
 
     def trace(self, order: list[int]) -> list[Step]:
         for node in order:
@@ -108,6 +113,7 @@ class _Tracer:
         if not set(weights.items()).issuperset(norms[0].weights):
             return None
         norms[0].weights = [(port, weights[port]) for port in sorted(weights, key=_norm_port_order)]
+        norms[0].nodes += norms[1].nodes
         norms[1].weights, norms[1].inputs = [], []
         return modes[0]
 
@@ -129,7 +135,7 @@ class _Tracer:
         return Static(digest, tuple((path, name) for name, path in weights.items()))
 
     def _add_step(self, node: int, op: str, operands: list[int | Static]) -> int:
-        step = Step(op, names=[self._graph.names[node]])
+        step = Step(op, names=[self._graph.names[node]], nodes=[node])
         unordered = op in ops.COMMUTATIVE
         weight_ports = ops.WEIGHT_PORTS.get(op, {})
         if op in ("MatMul", "Einsum") and all(isinstance(each, Static) and each.weights for each in operands):
@@ -148,8 +154,9 @@ class _Tracer:
                 )
         if step.weights and len(step.inputs) == 1:
             step.inputs = [(ANY_PORT, step.inputs[0][1])]
-        if (strides := self._graph.attr(node, "strides")) is not None:
-            step.stride = max(strides.list.i, default=1)
+        if node in self._simple.epsilons:
+            step.nodes.insert(0, self._simple.epsilons[node])
+        step.settings = layer_settings(self._graph, node, op, self._simple.epsilons.get(node))
         if "Conv" in op and (layout := self._graph.attr(node, "data_format")) is not None:
             step.channels_first = layout.s.startswith(b"NC")
         if op == "MatMul" and step.weights:
@@ -185,11 +192,13 @@ class _Tracer:
         ) % 2 == 1
 
     def _attributes(self, node: int, op: str) -> int:
-        proto = self._graph.protos[node]
-        if proto is None or op in _PLAIN_OPS:
+        attributes = self._graph.attributes[node]
+        if op in _PLAIN_OPS:
             return 0
-        names = sorted(name for name in proto.attr if name[:1] != "_" and name not in _IGNORED_ATTRS)
-        return hash(tuple((name, proto.attr[name].SerializeToString()) for name in names))
+        if id(attributes) not in self._digests:
+            names = sorted(name for name in attributes if name[:1] != "_" and name not in _IGNORED_ATTRS)
+            self._digests[id(attributes)] = hash(tuple((name, attributes[name].SerializeToString()) for name in names))
+        return self._digests[id(attributes)]
 
 
 def _is_identity(graph: FlatGraph, permutation: int) -> bool:

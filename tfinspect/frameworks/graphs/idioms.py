@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.flat import FlatGraph
-from tfinspect.model.wiring import reachable
+from tfinspect.model.walks import reachable
 
 ABSENT = -1  # in place of an operand that a batch norm does not have
 _THRESHOLDS = frozenset({"Floor", "Greater", "GreaterEqual", "Less", "LessEqual"})
 _ARITHMETIC = ops.LOOKED_THROUGH | {"Add", "Sub", "Mul", "Div", "Merge"}
+_STORED = ops.VARIABLES | {"Const"}
 _NEARBY = 12  # hops within which the ops of one idiom lie
 
 
@@ -22,14 +23,19 @@ class Simplified:
         self.inputs = list(graph.inputs)
         self.dropouts: dict[int, int] = {}  # the op that applies each mask, and the op that draws the threshold
         self.norm_operands: dict[int, list[int]] = {}  # x, gamma, beta, moving mean, moving variance
-        for node in graph.nodes_of(frozenset({"OptionalFromValue"})):  # a branch keeps these for its gradient
+        self.epsilons: dict[int, int] = {}  # for a batch norm that is spelled out, the op that adds its epsilon
+        for node in graph.nodes_of({"OptionalFromValue"}):  # a branch keeps these for its gradient
             self.inputs[node] = []
         self._rewrite_dropout(backward)
         self._rewrite_batch_norm(backward)
 
+    def sources_before(self, node: int) -> list[int]:
+        """Its inputs, without the one that closes a loop."""
+        return self.inputs[node][:1] if self.ops[node] == ops.LOOP else self.inputs[node]
+
     def _rewrite_dropout(self, backward: set[int]) -> None:
         graph = self._graph
-        draws = [node for node, op in enumerate(graph.ops) if "RandomUniform" in op]
+        draws = graph.nodes_where(lambda op: "RandomUniform" in op)
         thresholds = self._following(draws, _ARITHMETIC, _THRESHOLDS)
         for threshold in thresholds - backward:
             for node in self._following([threshold], ops.LOOKED_THROUGH, frozenset({"Mul", "Select"})) - backward:
@@ -58,12 +64,14 @@ class Simplified:
         return node
 
     def _rewrite_batch_norm(self, backward: set[int]) -> None:
-        found = {}
-        for node, op in enumerate(self._kinds):
-            if op == "FusedBatchNorm" and len(self.inputs[node]) == 5 and node not in backward:
-                found[node] = self.inputs[node]
-            elif op == "Rsqrt" and node not in backward:
+        found: dict[int, list[int]] = {}
+        for node in self._graph.nodes_where(lambda op: ops.CANONICAL.get(op, op) in ("FusedBatchNorm", "Rsqrt")):
+            if node in backward:
+                continue
+            if self._kinds[node] == "Rsqrt":
                 found.update(self._spelled_out(node))
+            elif len(self.inputs[node]) == 5:
+                found[node] = self.inputs[node]
         tracked = self._tracked_statistics(backward) if found else {}
         for node, (x, gamma, beta, *given) in found.items():
             computed = {self._graph.output_number.get(output): output for output in self._graph.consumers[node]}
@@ -88,6 +96,7 @@ class Simplified:
                     if beta == ABSENT:
                         mean = graph.inputs[mean][0] if self._kinds[mean] == "Neg" and graph.inputs[mean] else x
                     if mean != x:
+                        self.epsilons[result] = shifted
                         yield result, [x, gamma, beta, mean, graph.inputs[shifted][0]]
 
     def _is_binary(self, node: int, op: str) -> bool:
@@ -117,10 +126,19 @@ class Simplified:
         return {node: variable for node, (_, variable) in nearest.items() if self._kinds[node] != "Const"}
 
     def _moving(self, values: list[int], tracked: dict[int, int]) -> int:
-        """The variable that holds a statistic: read for inference, or averaged into during training."""
+        """What holds a statistic: a variable that is read or averaged into, or a value made of variables alone."""
         origins = [self._graph.origin(value) for value in values if value != ABSENT]
         for node in origins:
             if self._kinds[node] == "Merge" and len(origins) < _NEARBY:
                 origins += map(self._graph.origin, self._graph.inputs[node])
         variables = [node for node in origins if self._kinds[node] in ops.VARIABLES]
-        return next(iter(variables or [tracked[node] for node in origins if node in tracked]), ABSENT)
+        averaged_into = [tracked[node] for node in origins if node in tracked]
+        stored = [node for node in origins if self._is_stored(node)]
+        return next(iter(variables or averaged_into or stored), ABSENT)
+
+    def _is_stored(self, node: int) -> bool:
+        """Whether a value takes no data, as `abs(variance)` or a frozen graph's constant does."""
+        graph = self._graph
+        near = reachable([node], graph.inputs, _NEARBY)
+        is_whole = all(near.issuperset(graph.inputs[each]) for each in near)
+        return is_whole and all(graph.inputs[each] or graph.ops[each] in _STORED for each in near)

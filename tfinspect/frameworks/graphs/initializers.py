@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
-from tfinspect.formats.protos import Message
+from tfinspect.formats.protos import CompactGraph, Message
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.model.errors import RefusedError
@@ -62,7 +62,7 @@ def _computed_by(graph: MetaGraph, node: int, wanted: str, depth: int = 0) -> in
 def lift(graph: MetaGraph, names: Sequence[str]) -> tuple[Message, list[str]]:
     """A GraphDef of just these variables' initializers, and the tensor in it for each."""
     flat = graph.flat
-    lifted = GraphDef(versions=graph.meta.graph_def.versions)
+    lifted = GraphDef(versions=CompactGraph.FromString(graph.file.graph_def).versions)
     seen: set[int] = set()
     waiting: list[tuple[int, str]] = []
 
@@ -77,7 +77,7 @@ def lift(graph: MetaGraph, names: Sequence[str]) -> tuple[Message, list[str]]:
 
     fetches = [tensor(graph.variable_nodes[name], name) for name in names]
     for node, wanted in waiting:
-        attrs = {key: value for key, value in flat.protos[node].attr.items() if not key.startswith("_")}
+        attrs = {key: value for key, value in flat.attributes[node].items() if not key.startswith("_")}
         inputs = [tensor(source, wanted) for source in flat.inputs[node]]
         lifted.node.add(name=f"n{node}", op=flat.ops[node], input=inputs, attr=attrs)
     return lifted, [fetch if ":" in fetch else f"{fetch}:0" for fetch in fetches]

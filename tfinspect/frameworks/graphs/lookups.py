@@ -4,7 +4,6 @@ from tfinspect.formats.slices import decode_name
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.flat import FlatGraph
 
-_INITIALIZERS = frozenset({"InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2"})
 _INTEGER_BYTES = {3: 4, 9: 8}  # by their numbers in the DataType enum
 
 
@@ -21,7 +20,7 @@ def integers(graph: FlatGraph, node: int) -> tuple[int, ...]:
 def vocabulary_of(graph: FlatGraph, table: int) -> tuple[str, ...]:
     """The words of a table that is filled from constants with the numbers from 0, in the order of those."""
     for node in graph.consumers[table]:
-        if graph.ops[node] not in _INITIALIZERS or len(graph.inputs[node]) != 3:
+        if graph.ops[node] not in ops.TABLE_FILLS or len(graph.inputs[node]) != 3:
             continue
         _, keys, numbers = graph.inputs[node]
         value = graph.attr(graph.origin(keys), "value")

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tensorboard.compat.proto.variable_pb2 import VariableDef
 
 from tfinspect.formats import slices
+from tfinspect.formats.frozen import is_float_array, is_variable_read
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.formats.sniff import blaming
@@ -18,11 +20,15 @@ from tfinspect.frameworks.graphs.saver import Request, find_restore_op, saver_re
 from tfinspect.frameworks.graphs.tables import tables_in
 from tfinspect.model import dtypes
 from tfinspect.model.description import Model, Role, Variable
+from tfinspect.model.graph import Graph
 from tfinspect.model.names import scope_and_leaf
 from tfinspect.model.partitions import Pieces, join_pieces
 from tfinspect.model.roles import assign_roles, named_after
 from tfinspect.model.tensors import Box, Shape
-from tfinspect.model.wiring import KERNEL
+from tfinspect.model.wiring import KERNEL, Wiring
+
+if TYPE_CHECKING:
+    from tfinspect.frameworks.graphs.purposes import Purposes
 
 _MAX_USERS = 100
 _WARM_START = "checkpoint_initializer"  # what `init_from_checkpoint` calls its restore ops
@@ -30,9 +36,10 @@ _WARM_START = "checkpoint_initializer"  # what `init_from_checkpoint` calls its 
 
 class MetaGraph:
     def __init__(self, file: GraphFile) -> None:
-        self.path, self.meta = file
+        self.file, self.path, self.meta = file, file.path, file.meta
+        self._shapes: dict[int, Shape | None] = {}  # by the id of an attribute, which many variables share
         with blaming(self.path):
-            self.flat = FlatGraph(self.meta.graph_def)
+            self.flat = FlatGraph(file)
             self.restore_op = restore_op = find_restore_op(self.flat, self.meta.saver_def.restore_op_name)
             self.has_saver = restore_op is not None
             self._global = self._collection("variables")
@@ -41,6 +48,50 @@ class MetaGraph:
             self.variable_nodes = self._find_variables({request.variable for request in own})
             self.requests = own if self.has_saver else self._default_requests()
             self._pieces = self._find_pieces()
+        self.is_frozen = not self.flat.nodes_of(ops.VARIABLES)
+        """Its weights, if it has any, are constants."""
+
+    @property
+    def signatures(self) -> list[tuple[str, Message]]:
+        return [each for each in sorted(self.meta.signature_def.items()) if not each[0].startswith("__saved_model")]
+
+    @cached_property
+    def purposes(self) -> Purposes:
+        from tfinspect.frameworks.graphs.purposes import Purposes
+
+        return Purposes(self)
+
+    def read_graph(self) -> Graph:
+        from tfinspect.frameworks.graphs.reading import read_forward_graph
+
+        with blaming(self.path):
+            return read_forward_graph(self)
+
+    @cached_property
+    def parameters(self) -> dict[int, str]:
+        """The variable that each node holds, or holds a part of."""
+        if not self.is_frozen:
+            return {node: self._whole_name(node) for node in self.variable_nodes.values()}
+        flat = self.flat
+        values = {node: flat.attr(node, "value") for node in flat.nodes_of({"Const"}) if node < flat.size}
+        arrays = {node: flat.names[node] for node, value in values.items() if value and is_float_array(value.tensor)}
+        return dict(sorted((arrays | self.frozen_variables).items()))
+
+    @cached_property
+    def frozen_variables(self) -> dict[int, str]:
+        """The constants that are known to have been variables."""
+        flat = self.flat
+        reads = (node for node in flat.nodes_of({"Identity"}) if node < flat.size) if self.is_frozen else ()
+        sources = (flat.inputs[node] for node in reads if is_variable_read("Identity", flat.names[node]))
+        constants = (node for nodes in sources for node in nodes if flat.ops[node] == "Const" and node < flat.size)
+        return {node: flat.names[node] for node in constants if flat.attr(node, "value") is not None}
+
+    def form_of(self, node: int) -> tuple[Shape | None, str]:
+        """The shape and type of a variable or a constant."""
+        if self.flat.ops[node] != "Const":
+            return self._shape(node), self._dtype(node)
+        tensor = self.flat.attr(node, "value").tensor
+        return declared_shape(tensor.tensor_shape), dtypes.name_of(tensor.dtype)
 
     @cached_property
     def backward(self) -> set[int]:
@@ -53,22 +104,28 @@ class MetaGraph:
 
     @cached_property
     def _roles(self) -> tuple[dict[str, Variable], set[str]]:
+        if self.is_frozen:
+            constants = {name: Variable(name, *self.form_of(node), key=name) for node, name in self.parameters.items()}
+            return assign_roles(constants), set()
         requests = {request.variable: request for request in self.requests}
         variables = {name: self._variable(name, node, requests.get(name)) for name, node in self.variable_nodes.items()}
         variables = assign_roles(join_pieces(variables, self._pieces))
         return variables, self._read_optimizers(variables)
 
     @cached_property
+    def wiring(self) -> Wiring:
+        variables = self._roles[0]
+        weights = {node: name for node, name in self.parameters.items() if self._may_be_weight(variables[name])}
+        trainable = {name for name in weights.values() if variables[name].trainable and not self.is_frozen}
+        return Wiring(trace_forward(self.flat, self.backward, weights, trainable), "TensorFlow", self.read_graph)
+
+    def _may_be_weight(self, variable: Variable) -> bool:
+        is_only_named_like_a_slot = variable.role == Role.SLOT and variable.trainable and bool(self._trainable)
+        return variable.role in (Role.WEIGHT, Role.AVERAGE) or is_only_named_like_a_slot
+
+    @cached_property
     def model(self) -> Model:
-        variables = dict(self._roles[0])
-        standing = {
-            node: self._whole_name(node)
-            for node in self.variable_nodes.values()
-            if (variable := variables[self._whole_name(node)]).role in (Role.WEIGHT, Role.AVERAGE)
-            or (variable.role == Role.SLOT and variable.trainable and bool(self._trainable))
-        }
-        trainable = {name for name in standing.values() if variables[name].trainable}
-        wiring = trace_forward(self.flat, self.backward, standing, trainable)
+        variables, wiring = dict(self._roles[0]), self.wiring
         for name, uses in wiring.uses.items():
             if uses[0][1] == KERNEL and not variables[name].layout:
                 variables[name] = variables[name]._replace(layout=wiring.kernel_layout(uses[0][0]))
@@ -105,7 +162,7 @@ class MetaGraph:
         nodes = {flat.names[node]: node for node in flat.nodes_of(ops.VARIABLES) if flat.names[node] in flat.index}
         if self._global:
             return {name: node for name, node in nodes.items() if name in self._global or name in restored}
-        sums = flat.nodes_of(frozenset({"AssignAdd", "AssignAddVariableOp"}))
+        sums = flat.nodes_of({"AssignAdd", "AssignAddVariableOp"})
         totals = {flat.origin(flat.inputs[node][0]) for node in sums if flat.inputs[node]} if self.has_saver else set()
         return {
             name: node
@@ -146,7 +203,9 @@ class MetaGraph:
 
     def _shape(self, node: int) -> Shape | None:
         shape = self.flat.attr(node, "shape")
-        return None if shape is None else declared_shape(shape.shape)
+        if shape is not None and id(shape) not in self._shapes:
+            self._shapes[id(shape)] = declared_shape(shape.shape)
+        return self._shapes.get(id(shape))
 
     def _variable(self, name: str, node: int, request: Request | None) -> Variable:
         initial = self.flat.inputs[self.initializers[name]][1] if name in self.initializers else node
@@ -199,7 +258,7 @@ class MetaGraph:
         served = defaultdict(list)
         teams: dict[object, list[str]] = defaultdict(list)
         team_of: dict[str, object] = {}
-        for update in flat.nodes_of(frozenset(filter(ops.is_optimizer_update, set(flat.ops)))):
+        for update in flat.nodes_where(ops.is_optimizer_update):
             names = [self._whole_name(flat.origin(source)) for source in flat.inputs[update]]
             if not names or names[0] not in variables:
                 continue

@@ -1,15 +1,28 @@
 """The kinds of op that graph analysis tells apart."""
 
+from tfinspect.formats.frozen import VARIABLE_OPS
+from tfinspect.model import graph
+
 
 def _ops(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
 OUTPUT = ":"  # stands for an op's second or later output
-LOOP = "Loop"  # a loop variable: its first value, and the one that the body hands on
+LOOP = graph.LOOP
 BATCH_NORM = "BatchNorm"
 
-VARIABLES = _ops("Variable VariableV2 VarHandleOp AutoReloadVariable")
+VARIABLES = VARIABLE_OPS
+FED = _ops("Placeholder PlaceholderV2 PlaceholderWithDefault")
+READERS = _ops(
+    "IteratorGetNext IteratorGetNextSync QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 "
+    "QueueDequeueUpTo QueueDequeueUpToV2"
+)
+TABLE_FILLS = _ops(
+    "InitializeTable InitializeTableV2 LookupTableImport LookupTableImportV2 InitializeTableFromTextFile "
+    "InitializeTableFromTextFileV2"
+)
+SWITCHES = _ops("Switch RefSwitch")
 ASSIGNS = _ops("Assign AssignVariableOp")
 UPDATES = ASSIGNS | _ops("AssignAdd AssignSub AssignAddVariableOp AssignSubVariableOp")
 RESTORES = _ops("Restore RestoreSlice RestoreV2")
@@ -22,6 +35,8 @@ COPIES = _ops(
     "Switch RefSwitch NextIteration RefNextIteration CheckNumerics CheckNumericsV2 EnsureShape Print DisableCopyOnRead"
 )
 """Ops whose result is their first input."""
+PLAIN_COPIES = frozenset(op for op in COPIES if not op.endswith(("Switch", "Enter", "Exit", "NextIteration")))
+"""Those that take no part in control flow."""
 LOOKED_THROUGH = COPIES | _ops("Cast Reshape Squeeze ExpandDims")
 SHAPE_ONLY = _ops("Shape ShapeN Size Rank ZerosLike OnesLike VariableShape IsVariableInitialized VarIsInitializedOp")
 RANDOM = _ops(

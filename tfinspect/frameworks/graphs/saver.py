@@ -33,7 +33,7 @@ def find_restore_op(graph: FlatGraph, declared: str) -> int | None:
         return graph.index[name]
     found = [
         node
-        for node in graph.nodes_of(frozenset({"NoOp"}))
+        for node in graph.nodes_of({"NoOp"})
         if split_counter(scope_and_leaf(graph.names[node])[1])[0] == "restore_all"
     ]
     return found[-1] if found else None

@@ -8,7 +8,7 @@ from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.saver import Request
 from tfinspect.model.description import Role, Variable
-from tfinspect.model.wiring import reachable
+from tfinspect.model.walks import reachable
 
 _TO_AN_INPUT = 30  # hops
 _TO_A_WEIGHT = 4

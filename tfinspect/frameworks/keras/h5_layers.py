@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tfinspect.formats.hdf5 import Hdf5Store
 from tfinspect.frameworks.keras.config import Layer
@@ -93,12 +93,13 @@ def read_h5_model(store: Hdf5Store, root: str) -> KerasModel:
 def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Iterator[Unit]:
     """Split a layer's weights by the inner layers that their names mention."""
     by_scope: dict[tuple[str, ...], list[Weight]] = defaultdict(list)
+    own_scope = _own_scope(top[0].name, names.values()) if top else ""
     for key, name in names.items():
         *scopes, leaf = name.partition(":")[0].split("/")
         if not scopes and (old := _KERAS_1_NAME.fullmatch(leaf)):
             scopes, leaf = [old[1]], _KERAS_1_PARTS.get(old[2], old[2])
-        if top and top[0].name in scopes:
-            scopes = scopes[scopes.index(top[0].name) + 1 :]
+        if own_scope in scopes:
+            scopes = scopes[scopes.index(own_scope) + 1 :]
         weight = Weight(leaf, *store.infos[key][:2], key, trainable=not leaf.startswith("moving_"))
         weight.layout = _old_layout(store, name) if len(store.infos[key].shape) > 2 else ""
         weight.label = name.partition(":")[0]
@@ -112,6 +113,13 @@ def _units(store: Hdf5Store, top: tuple[Hop, ...], names: dict[str, str]) -> Ite
         if cells[scopes_[:-1]] > 1 and len(scopes_) == 1:
             inner.insert(0, Hop("cells"))
         yield Unit((*top, *inner), weights)
+
+
+def _own_scope(layer: str, weight_names: Iterable[str]) -> str:
+    """A layer's name or, if it was built a second time in one graph, that name with a counter."""
+    scopes = {name.partition("/")[0] for name in weight_names}
+    is_counted = len(scopes) == 1 and split_counter(min(scopes))[0] == layer
+    return min(scopes) if is_counted else layer
 
 
 def _old_layout(store: Hdf5Store, name: str) -> str:

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tfinspect.frameworks.keras.config import Layer, class_paths, config_wiring, parse_layer
+from tfinspect.frameworks.keras.calls import Calls
+from tfinspect.frameworks.keras.config import Layer, class_paths, parse_layer
+from tfinspect.frameworks.keras.layer_view import layer_view
 from tfinspect.frameworks.objects.describe import describe
 from tfinspect.frameworks.objects.units import Parts, Weight
 from tfinspect.model.description import Model
-from tfinspect.model.wiring import KERNEL
+from tfinspect.model.wiring import KERNEL, Wiring
+from tfinspect.model.words import some
 
 MALFORMED_CONFIG = (KeyError, TypeError, ValueError, AttributeError, IndexError, RecursionError)
 
@@ -50,15 +53,30 @@ class KerasModel:
 
     def __post_init__(self) -> None:
         self.model: Model = describe(self.origin, self.parts)
-        try:
-            wiring = config_wiring(parse_layer(self.config), self.parts.units) if self.config else None
-        except MALFORMED_CONFIG:  # the layers' names, shapes and order remain as evidence
-            wiring = None
+        self.calls: Calls | None = None
+        self.why_unwired = "does not record how its layers are connected"
+        """If it has no wiring. Its layers' names, shapes and order then remain as evidence."""
+        wiring = self._read_wiring()
         variables = self.model.variables
         for name, ((step, port), *_) in wiring.uses.items() if wiring else ():
             if wiring and port == KERNEL and variables[name].layout == "plain":
                 variables[name] = variables[name]._replace(layout=wiring.kernel_layout(step))
         self.model = replace(self.model, wiring=wiring)
+
+    def _read_wiring(self) -> Wiring | None:
+        try:
+            if not self.config or not (model := parse_layer(self.config)).is_model or not model.config["layers"]:
+                return None
+            self.calls = Calls(model, self.generation)
+            wiring = layer_view(self.calls.calls, self.parts.units)
+        except MALFORMED_CONFIG as error:
+            self.why_unwired = f"has a model config that cannot be followed ({type(error).__name__}: {error!s:.100})"
+            return None
+        held = (weight.name for unit in self.parts.units if unit.hops for weight in unit.weights)
+        if missing := [name for name in held if name not in wiring.uses]:
+            self.why_unwired = f"has a model config in which no layer takes {some(missing)}"
+            return None
+        return wiring
 
     @property
     def weights(self) -> dict[str, Weight]:

@@ -9,7 +9,7 @@ from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.idioms import Simplified
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.model.findings import Problem
-from tfinspect.model.wiring import consumers_of, reachable
+from tfinspect.model.walks import consumers_of, reachable
 from tfinspect.model.words import some
 
 _ARITHMETIC = {"Add": operator.add, "AddV2": operator.add, "Sub": operator.sub, "Mul": operator.mul}

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from tfinspect.model.description import Model, Role
 from tfinspect.model.findings import Problem
 from tfinspect.model.names import Names
-from tfinspect.model.wiring import ACTIVATIONS, KERNEL, Step, Wiring, reachable
+from tfinspect.model.walks import reachable
+from tfinspect.model.wiring import ACTIVATIONS, KERNEL, Step, Wiring
 from tfinspect.model.words import count, shape_text, some
 
 _LINEAR = frozenset({"MatMul", "Conv2D", "Conv3D"})

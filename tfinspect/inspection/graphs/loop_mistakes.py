@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from tfinspect.frameworks.graphs import ops
-from tfinspect.frameworks.graphs.flat import FlatGraph, dataflow_order
-from tfinspect.inspection.graphs.op_settings import effective_attributes
+from tfinspect.frameworks.graphs.flat import FlatGraph
+from tfinspect.frameworks.graphs.settings import effective_attributes
 from tfinspect.model.findings import Problem
 from tfinspect.model.names import split_counter
+from tfinspect.model.walks import dataflow_order
 from tfinspect.model.words import some
 
 _PILE = 5  # copies of one result; a few come about in many harmless ways
@@ -50,7 +51,7 @@ def _unused_results(flat: FlatGraph, needs: list[list[int]], backward: set[int])
 def _digests(flat: FlatGraph, needs: list[list[int]], results: list[int]) -> dict[int, int]:
     """For these results, a hash of what each computes, leaving out the values that change from step to step."""
     digests: dict[int, int] = {}
-    for node in dataflow_order(results, needs, flat.ops):
+    for node in dataflow_order(results, lambda node: needs[node][: 1 if flat.ops[node] == ops.LOOP else None]):
         operands = (_varying(flat, node, source) or digests.get(source) for source in needs[node])
         digests[node] = hash((flat.ops[node], _own(flat, node, bool(needs[node])), *operands))
     return digests
@@ -59,9 +60,10 @@ def _digests(flat: FlatGraph, needs: list[list[int]], results: list[int]) -> dic
 def _own(flat: FlatGraph, node: int, has_operands: bool) -> Hashable:
     if not has_operands and flat.ops[node] != "Const":
         return node
-    if (proto := flat.protos[node]) is None:
-        return flat.output_number.get(node)
-    return tuple((name, proto.attr[name].SerializeToString()) for name in effective_attributes(proto))
+    if node in flat.output_number:
+        return flat.output_number[node]
+    attributes = flat.attributes[node]
+    return tuple((name, attributes[name].SerializeToString()) for name in effective_attributes(attributes))
 
 
 def _varying(flat: FlatGraph, user: int, source: int) -> Hashable:

@@ -7,7 +7,7 @@ from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.inspection.graphs.dropout_mistakes import fixed_dropout
 from tfinspect.inspection.graphs.layer_mistakes import built_twice, look_alikes, stacked_linear
 from tfinspect.inspection.graphs.loop_mistakes import piled_up
-from tfinspect.inspection.graphs.model_file import Opened
+from tfinspect.inspection.graphs.model_file import ModelFile
 from tfinspect.inspection.graphs.softmax_mistakes import softmax_mistakes
 from tfinspect.model.description import Model, Role, Variable
 from tfinspect.model.findings import Problem
@@ -17,12 +17,13 @@ from tfinspect.model.words import size_text, some
 HUGE_CONSTANT = 1_000_000  # bytes
 
 
-def find_mistakes(opened: Opened) -> list[Problem]:
-    if opened.graph:
-        return list(_graph_mistakes(opened.graph, opened.model))
+def find_mistakes(file: ModelFile) -> list[Problem]:
+    if file.meta:
+        return list(_graph_mistakes(file.meta, file.model))
     from tfinspect.inspection.graphs.keras_mistakes import keras_mistakes
 
-    return [*_naming_mistakes(opened.model, set()), *keras_mistakes(opened.keras, opened.keras_computation)]
+    assert file.keras is not None
+    return [*_naming_mistakes(file.model, set()), *keras_mistakes(file.keras, file.graph)]
 
 
 def _naming_mistakes(model: Model, trained: set[str]) -> list[Problem]:
@@ -69,7 +70,8 @@ def _unsaved(graph: MetaGraph) -> Iterator[Problem]:
 
 
 def huge_constants(flat: FlatGraph) -> Iterator[Problem]:
-    sizes = {flat.names[node]: flat.protos[node].ByteSize() for node in flat.nodes_of(frozenset({"Const"}))}
+    values = {flat.names[node]: flat.attr(node, "value") for node in flat.nodes_of({"Const"})}
+    sizes = {name: value.ByteSize() for name, value in values.items() if value is not None}
     if huge := sorted(
         (name for name, size in sizes.items() if size >= HUGE_CONSTANT), key=sizes.__getitem__, reverse=True
     ):

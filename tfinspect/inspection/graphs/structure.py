@@ -1,23 +1,25 @@
 """`graph`: a model's structure, from a graph file or a Keras file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tfinspect.formats import storage
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.frameworks.graphs import ops
-from tfinspect.frameworks.graphs.clutter import forward_results
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.inspection.filters import require_match
-from tfinspect.inspection.graphs.graph_computation import FED, public_signatures
+from tfinspect.inspection.graphs.layers import Layer, layers_of
 from tfinspect.inspection.graphs.mistakes import find_mistakes
-from tfinspect.inspection.graphs.model_file import Layer, Opened, Tensor, tensor_at
+from tfinspect.inspection.graphs.model_file import ModelFile, Tensor, tensor_at
+from tfinspect.inspection.graphs.shapes import result_shapes
 from tfinspect.model import dtypes
 from tfinspect.model.displayed import Displayed
 from tfinspect.model.findings import Problem
+from tfinspect.model.graph import OUTPUT
 from tfinspect.model.names import select
+from tfinspect.model.tensors import Shape
 
 _SCOPE_DEPTH = 3
 
@@ -45,7 +47,8 @@ class Structure(Displayed):
     parameters: int
     op_counts: dict[str, int]
     inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]  # what the model predicts
+    losses: tuple[Tensor, ...]  # and the results that score that
     signatures: tuple[Signature, ...]
     scopes: tuple[Scope, ...]  # each after the one that holds it
     layers: tuple[Layer, ...]
@@ -54,22 +57,27 @@ class Structure(Displayed):
 
 def graph(path: storage.PathLike, *, match: str | Sequence[str] = ()) -> Structure:
     """Describe a model's structure and its mistakes. `match` keeps only some scopes and layers."""
-    opened = Opened(path)
+    file = ModelFile(path)
+    shapes = result_shapes(file.graph, file.recorded_shape)
+    layers = layers_of(file, shapes)
+    nodes = file.graph.nodes
+    outputs = [node.inputs[0][1] for node in nodes.values() if node.op == OUTPUT]
     structure = Structure(
-        path=opened.model.origin,
-        nodes=opened.node_count,
+        path=file.model.origin,
+        nodes=file.size,
         functions=0,
-        parameters=sum(opened.weights.values()),
-        op_counts=dict(Counter(each.op for each in opened.layers).most_common()),
-        inputs=(),
-        outputs=(),
+        parameters=sum(file.weights.values()),
+        op_counts=dict(Counter(layer.op for layer in layers).most_common()),
+        inputs=tuple(Tensor(layer.name, layer.op, layer.shape) for layer in layers if layer.op == "Input"),
+        outputs=tuple(Tensor(nodes[node].name, nodes[node].op, shapes.get(node)) for node in outputs),
+        losses=(),
         signatures=(),
         scopes=(),
-        layers=tuple(opened.layers),
-        findings=tuple(find_mistakes(opened)),
+        layers=tuple(layers),
+        findings=tuple(find_mistakes(file)),
     )
-    if opened.graph:
-        structure = _with_graph(structure, opened.graph, opened.weights)
+    if file.meta:
+        structure = _with_graph(structure, file, file.meta, shapes)
     return _matching(structure, match) if match else structure
 
 
@@ -82,25 +90,42 @@ def _matching(structure: Structure, match: str | Sequence[str]) -> Structure:
     return replace(structure, layers=layers, scopes=scopes)
 
 
-def _with_graph(structure: Structure, graph: MetaGraph, weights: dict[str, int]) -> Structure:
-    flat, definition = graph.flat, graph.meta.graph_def
-    saving = flat.downstream(flat.upstream(flat.nodes_of(ops.RESTORES)))  # all that takes the Saver's file name
-    results = [node for node in forward_results(flat, graph.backward) if node not in saving]
-    results = [node for node in results if flat.inputs[node] and flat.ops[node] != "ReadVariableOp"]
-    forward = flat.upstream(results)
-    fed = [node for node in flat.index.values() if flat.ops[node] in FED and node in forward and flat.consumers[node]]
-    computed = flat.downstream(fed) if fed else forward
+def _with_graph(structure: Structure, file: ModelFile, meta: MetaGraph, shapes: Mapping[int, Shape]) -> Structure:
+    flat, purposes = meta.flat, meta.purposes
+
+    def tensor(node: int) -> Tensor:
+        found = tensor_at(flat, node)
+        return found._replace(shape=shapes.get(flat.origin(node, ops.PLAIN_COPIES), found.shape))
+
+    outputs = purposes.outputs + _unfetched_predictions(meta)
+    outputs = [node for node in outputs if flat.ops[node] != "Exit"] or outputs  # a loop's state that nothing takes
+    forward = flat.upstream([*outputs, *purposes.scores])
+    fed = [node for node in flat.nodes_of(ops.FED) if node < flat.size and node in file.graph.nodes]
     return replace(
         structure,
-        functions=len(definition.library.function),
-        op_counts=dict(Counter(node.op for node in definition.node).most_common()),
-        inputs=tuple(tensor_at(flat, node) for node in fed),
-        outputs=tuple(tensor_at(flat, node) for node in results if node in computed and flat.names[node] in flat.index),
+        functions=len(flat.functions),
+        op_counts=dict(Counter(meta.flat.top_level_ops).most_common()),
+        inputs=tuple(map(tensor, fed)),
+        outputs=tuple(map(tensor, outputs)),
+        losses=tuple(map(tensor, purposes.scores)),
         signatures=tuple(
-            Signature(name, _tensors(each.inputs), _tensors(each.outputs)) for name, each in public_signatures(graph)
+            Signature(name, _tensors(each.inputs), _tensors(each.outputs)) for name, each in meta.signatures
         ),
-        scopes=tuple(_scopes(graph, weights, forward)),
+        scopes=tuple(_scopes(meta, file.weights, forward)),
     )
+
+
+def _unfetched_predictions(meta: MetaGraph) -> list[int]:
+    """The results of the last layers that only a loss or a summary takes, with any softmax after them."""
+    flat, wiring = meta.flat, meta.wiring
+    shown = flat.upstream(meta.purposes.outputs)
+    inner = wiring.upstream(source for index in wiring.weighted for source in wiring.producers[index])
+    found = []
+    for index in wiring.weighted:
+        if index not in inner and (node := wiring.steps[index].nodes[-1]) not in shown and node < flat.size:
+            users = (user for user in wiring.consumers[index] if wiring.steps[user].op in ("Softmax", "Sigmoid"))
+            found.append(next((wiring.steps[user].nodes[-1] for user in users), node))
+    return found
 
 
 def _tensors(infos: Message) -> dict[str, Tensor]:

@@ -135,7 +135,7 @@ def _huge_graph(run: str, events: RunEvents) -> Iterator[Problem]:
         from tfinspect.inspection.graphs.mistakes import huge_constants
 
         with blaming(path):
-            for problem in huge_constants(FlatGraph(read_graph(path).meta.graph_def)):
+            for problem in huge_constants(FlatGraph(read_graph(path))):
                 yield problem._replace(place=run, text=f"Its logged graph takes {size_text(nbytes)}. {problem.text}")
 
 

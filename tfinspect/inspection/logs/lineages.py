@@ -52,13 +52,13 @@ class _Span:
     began: float  # wall time
     ended: float
     in_order: bool
-    parent: "_Span | None" = None
+    parent: _Span | None = None
     resumes: bool = False
     tree: int = 0
     depth: int = 0
-    shortcut: "_Span | None" = None  # a farther ancestor
+    shortcut: _Span | None = None  # a farther ancestor
 
-    def attach_to(self, parent: "_Span") -> None:
+    def attach_to(self, parent: _Span) -> None:
         """Two shortcuts of equal length are joined into one, so any ancestor is a logarithmic number of hops away."""
         self.parent, self.tree, self.depth = parent, parent.tree, parent.depth + 1
         near = parent.shortcut

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from tfinspect.inspection.parallel import work_through
 from tfinspect.model.errors import InputError
 from tfinspect.model.names import select
 from tfinspect.model.tensors import Array
-
-Result = TypeVar("Result")
 
 
 class Scalars(dict[str, dict[str, Series]]):
@@ -74,7 +71,7 @@ def holder_of(runs: Patterns, path: str) -> str:
     return f"the chosen runs of {path}" if runs else path
 
 
-def read_runs(
+def read_runs[Result](
     files: Mapping[str, Sequence[str]], match: Patterns, digest: Callable[[str, RunEvents], Result]
 ) -> dict[str, Result]:
     """What `digest` makes of each run's matching tags. Nothing else stays in memory."""

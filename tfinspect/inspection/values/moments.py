@@ -69,7 +69,7 @@ class Moments:
     _spread: float = 0.0  # the square root of the sum of squared deviations
 
     @classmethod
-    def of(cls, blocks: Iterable[Array]) -> "Moments":
+    def of(cls, blocks: Iterable[Array]) -> Moments:
         moments = cls()
         for block in blocks:
             moments.add(computable(block))

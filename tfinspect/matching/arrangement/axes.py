@@ -11,11 +11,11 @@ _FLATTENED = "the input is flattened in another order now"
 _HOPS = 30
 
 
-def transposed_kernels(matching: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
-    for name, source in (matching.pairs | matching.reshaped).items():
-        mine, theirs = _dense_uses(matching.model, name), _dense_uses(matching.saved, source)
+def transposed_kernels(correspondence: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
+    for name, source in (correspondence.pairs | correspondence.reshaped).items():
+        mine, theirs = _dense_uses(correspondence.model, name), _dense_uses(correspondence.saved, source)
         ways = [{step.transposed for step in steps} for steps in (mine, theirs)]
-        shape, saved_shape = matching.model.variables[name].shape, matching.saved.variables[source].shape
+        shape, saved_shape = correspondence.model.variables[name].shape, correspondence.saved.variables[source].shape
         if len(ways[0]) == len(ways[1]) == 1 and ways[0] != ways[1] and shape == (saved_shape or ())[::-1]:
             yield name, Rearrangement("the kernel is used transposed now", lambda value: value.T)
 
@@ -29,15 +29,15 @@ def _dense_uses(model: Model, name: str) -> list[Step]:
     return [step for step, _ in uses] if all(step.op == "MatMul" and port == KERNEL for step, port in uses) else []
 
 
-def reordered_flattenings(matching: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
-    for name, source in matching.pairs.items():
-        if not (steps := _dense_uses(matching.model, name)) or not _dense_uses(matching.saved, source):
+def reordered_flattenings(correspondence: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
+    for name, source in correspondence.pairs.items():
+        if not (steps := _dense_uses(correspondence.model, name)) or not _dense_uses(correspondence.saved, source):
             continue
-        mine, theirs = _flattened_axes(matching.model, name), _flattened_axes(matching.saved, source)
+        mine, theirs = _flattened_axes(correspondence.model, name), _flattened_axes(correspondence.saved, source)
         if mine is None or theirs is None or mine[0] == theirs[0] or len(mine[0]) != len(theirs[0]):
             continue
         axis = int(steps[0].transposed)
-        length, channels = (matching.model.variables[name].shape or ())[axis], mine[1]
+        length, channels = (correspondence.model.variables[name].shape or ())[axis], mine[1]
         if length == channels:  # there is only one position
             continue
         spatial = [order.replace("C", "") for order in (mine[0], theirs[0])]

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from tfinspect.matching.arrangement.rearrangement import Rearrangement, input_axis, is_per_channel, permutation
 from tfinspect.matching.correspondence import Correspondence
 from tfinspect.model.description import Model
-from tfinspect.model.wiring import ACTIVATIONS, Step, Wiring, reachable
+from tfinspect.model.walks import reachable
+from tfinspect.model.wiring import ACTIVATIONS, Step, Wiring
 
 _WHY = "the inputs are concatenated in another order now"
 _KEEPS_FEATURES = ACTIVATIONS | {"MaxPool", "AvgPool", "Pad", "UpSampling2D", "Mean", "Max", "Softmax", "Abs", "Square"}
@@ -37,13 +38,13 @@ class _Row(NamedTuple):
     on_last_axis: bool = True
 
 
-def reordered_concatenations(matching: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
-    wirings = matching.model.wiring, matching.saved.wiring
+def reordered_concatenations(correspondence: Correspondence) -> Iterator[tuple[str, Rearrangement]]:
+    wirings = correspondence.model.wiring, correspondence.saved.wiring
     if not all(wiring and any(step.op == "Concat" for step in wiring.steps) for wiring in wirings):
         return
-    mine = _Side(matching.model, lambda name: matching.counterpart(name) or ("new", name))
-    theirs = _Side(matching.saved, lambda name: name)
-    for name, source in matching.pairs.items():
+    mine = _Side(correspondence.model, lambda name: correspondence.counterpart(name) or ("new", name))
+    theirs = _Side(correspondence.saved, lambda name: name)
+    for name, source in correspondence.pairs.items():
         if name in mine.wiring.uses and source in theirs.wiring.uses:
             uses = zip(mine.wiring.uses[name], theirs.wiring.uses[source], strict=False)
             found = [_compared(mine, theirs, name, use, saved_use[0]) for use, saved_use in uses]
@@ -53,7 +54,7 @@ def reordered_concatenations(matching: Correspondence) -> Iterator[tuple[str, Re
                 yield name, Rearrangement(_WHY)
 
 
-def _compared(mine: "_Side", theirs: "_Side", name: str, use: tuple[int, str], saved: int) -> Rearrangement | None:
+def _compared(mine: _Side, theirs: _Side, name: str, use: tuple[int, str], saved: int) -> Rearrangement | None:
     step, port = mine.wiring.steps[use[0]], use[1]
     row, saved_row = mine.row_into(use[0]), theirs.row_into(saved)
     if len(row.segments) < 2 or len(row.segments) != len(saved_row.segments):
@@ -104,9 +105,6 @@ class _Side:
         self.wiring = model.wiring or Wiring([])
         self._rows: list[_Row] = []
         self._labels: dict[int, Hashable] = {}
-        self._weightless = [
-            [] if step.weights else each for step, each in zip(self.wiring.steps, self.wiring.producers, strict=True)
-        ]
         for index, step in enumerate(self.wiring.steps):
             row = self._row_of(index, step)
             self._rows.append(_reshaped(row) if step.is_reshaped else row)
@@ -125,7 +123,7 @@ class _Side:
     def _label(self, origin: int) -> Hashable:
         """The nearest weights and inputs that a step's result comes from."""
         if origin not in self._labels:
-            steps = [self.wiring.steps[index] for index in reachable([origin], self._weightless, _HOPS)]
+            steps = [self.wiring.steps[index] for index in reachable([origin], self.wiring.back_to_weights, _HOPS)]
             weights = {self._identity(step.weights[0][1]) for step in steps if step.weights}
             inputs = {(_chosen_name(step), step.width) for step in steps if step.op == "Placeholder"}
             self._labels[origin] = frozenset(weights | inputs)

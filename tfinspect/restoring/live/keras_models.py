@@ -118,13 +118,13 @@ class LiveKeras(KerasTarget):
             return holder.present(entry)
         return self._objects.current(name)
 
-    def present_value(self, variable: Variable) -> "Array | None":
+    def present_value(self, variable: Variable) -> Array | None:
         try:
             return self.current(variable.name)
         except KeyError:  # the layer makes it only as it loads
             return None
 
-    def present_table(self, table: Variable) -> "list[Array] | None":
+    def present_table(self, table: Variable) -> list[Array] | None:
         return self._objects.present_table(table)
 
     def understand(self, saved: Saved) -> Saved:
@@ -288,7 +288,7 @@ class LiveKeras(KerasTarget):
             path = os.path.join(folder, "model.keras")
             try:
                 self._root.save(path)
-            except (AttributeError, NotImplementedError, TypeError, ValueError):
+            except AttributeError, NotImplementedError, TypeError, ValueError:
                 return None
             return KerasArchive(path).other_members()
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.frameworks.graphs.live import tables
@@ -19,7 +18,8 @@ from tfinspect.model.tensors import Array, box_index, fits
 from tfinspect.model.words import some
 from tfinspect.restoring.initial import joined
 from tfinspect.restoring.live.variables import refusal_of_trial
-from tfinspect.restoring.plan import LoadPlan, assemble
+from tfinspect.restoring.pieces import assemble
+from tfinspect.restoring.plan import LoadPlan
 from tfinspect.restoring.targets.saver import SaverTarget, table_keys
 
 
@@ -35,7 +35,7 @@ class SessionTarget(SaverTarget):
             meta = self._tf.compat.v1.train.export_meta_graph(
                 saver_def=saver and saver.saver_def, collection_list=["variables", "trainable_variables"]
             )
-        described = MetaGraph(GraphFile(origin, MetaGraphDef.FromString(meta.SerializeToString())))
+        described = MetaGraph(GraphFile.from_meta_graph(origin, meta.SerializeToString()))
         if not described.has_saver:
             described.requests += tables.default_requests(graph, described.flat)
         super().__init__(described)
@@ -53,14 +53,14 @@ class SessionTarget(SaverTarget):
             raise UsageError("A graph holds no values. Pass the session to restore into, or make it the default one.")
         return session
 
-    def present_value(self, variable: Variable) -> "Array | None":
+    def present_value(self, variable: Variable) -> Array | None:
         session = self._open_session()
         try:
             values = [
                 np.asarray(value, to_numpy(variable.dtype))
                 for value in session.run([self._variables[name] for name, _ in variable.pieces])
             ]
-        except (KeyError, self._tf.errors.OpError):
+        except KeyError, self._tf.errors.OpError:
             return None
         return (
             assemble(variable, zip((part.box for part in variable.parts), values, strict=True))
@@ -68,13 +68,13 @@ class SessionTarget(SaverTarget):
             else values[0]
         )
 
-    def present_table(self, table: Variable) -> "list[Array] | None":
+    def present_table(self, table: Variable) -> list[Array] | None:
         saved = tables.saved_tensors(self._live)
         if "variant" in table.dtype or not saved.keys() >= set(table.tensors):
             return None
         return [np.asarray(value) for value in self._open_session().run([saved[key] for key in table.tensors])]
 
-    def initial_values(self, variables: list[Variable]) -> "dict[str, Array]":
+    def initial_values(self, variables: list[Variable]) -> dict[str, Array]:
         """What cannot be lifted out of the graph, such as a read of another checkpoint, is run in it."""
         try:
             return super().initial_values(variables)
@@ -159,7 +159,7 @@ class SessionTarget(SaverTarget):
         value = self.present_value(variable) if variable.role.stands_alone else None
         return [] if value is not None and fits(variable.shape, value.shape) else [name for name, _ in variable.pieces]
 
-    def _run_initializers(self, session: Any, names: list[str]) -> "list[Array]":
+    def _run_initializers(self, session: Any, names: list[str]) -> list[Array]:
         try:
             return [np.asarray(value) for value in session.run([self._initializer(name).inputs[1] for name in names])]
         except self._tf.errors.OpError as error:
@@ -175,7 +175,7 @@ def _reason(error: Any) -> str:
     return next((line for line in lines if not line.startswith(ignored)), type(error).__name__)
 
 
-def _pieces(variable: Variable, value: Array) -> "list[tuple[str, Array]]":
+def _pieces(variable: Variable, value: Array) -> list[tuple[str, Array]]:
     return [(part.name, value[box_index(part.box)]) for part in variable.parts] or [(variable.name, value)]
 
 

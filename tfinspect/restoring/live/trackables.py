@@ -47,7 +47,7 @@ class LiveObjects(ObjectTarget):
     def present_value(self, variable: Variable) -> Array:
         return self.current(variable.name)
 
-    def present_table(self, table: Variable) -> "list[Array] | None":
+    def present_table(self, table: Variable) -> list[Array] | None:
         number = next(number for number, each in self.tables.items() if each.name == table.name)
         return saved_state(self.graph.nodes[number].live)
 

@@ -36,13 +36,13 @@ class Waiting(NamedTuple):
         return shifted or (self.future if has_later_blocks and len(self.future) != len(self.served) else [])
 
 
-def waiting_lists(target: "LiveObjects", diagnosis: Diagnosis) -> Iterator[Waiting]:
+def waiting_lists(target: LiveObjects, diagnosis: Diagnosis) -> Iterator[Waiting]:
     """For each optimizer without slots whose saved slots have known owners."""
-    saved, nodes, matching = diagnosis.saved, target.graph.nodes, diagnosis.matching
-    if saved.objects is None or matching.doubts:
+    saved, nodes, correspondence = diagnosis.saved, target.graph.nodes, diagnosis.correspondence
+    if saved.objects is None or correspondence.doubts:
         return
     lists = {each.path: each for each in saved.model.optimizers if each.owners and each.is_certain}
-    own_name = {source: name for name, source in matching.pairs.items()}
+    own_name = {source: name for name, source in correspondence.pairs.items()}
     name_of = {id(nodes[number].live): name for number, name in target.names.items()}
     futures = compiled_optimizers(keras_layers(node.live for node in nodes))
     for mine, theirs in (target.bind(saved.objects) | target.renamed_optimizer(saved)).items():
@@ -57,7 +57,7 @@ def waiting_lists(target: "LiveObjects", diagnosis: Diagnosis) -> Iterator[Waiti
         yield Waiting("/".join(target.graph.paths[mine]), stored, served, future)
 
 
-def unchecked_lists(target: "LiveObjects", diagnosis: Diagnosis) -> list[Waiting]:
+def unchecked_lists(target: LiveObjects, diagnosis: Diagnosis) -> list[Waiting]:
     """Those that no model was compiled with, unless together they were saved over just the trainable weights."""
     lists = list(waiting_lists(target, diagnosis))
     nodes = target.graph.nodes

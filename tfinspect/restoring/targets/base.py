@@ -29,7 +29,7 @@ class Prediction:
     reads_optimizer: bool = True  # it loads optimizer state from this format at all
 
     @classmethod
-    def failing(cls, error: str, text: str) -> "Prediction":
+    def failing(cls, error: str, text: str) -> Prediction:
         return cls(failures=[Failure(error, text)])
 
     def note_load(self, name: str, key: str) -> None:
@@ -64,7 +64,7 @@ class Target(ABC):
     @abstractmethod
     def model(self) -> Model: ...
 
-    def facing(self, saved: Saved, options: LoaderOptions) -> "Target":
+    def facing(self, saved: Saved, options: LoaderOptions) -> Target:
         """Say what is loaded and how, before anything else is asked."""
         if any(options) and not self.takes_loader_options:
             raise UsageError(
@@ -86,45 +86,45 @@ class Target(ABC):
         """The pairs that need no search, because the checkpoint or a part of it is as the model would write it."""
         return Known()
 
-    def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
+    def explain(self, diagnosis: Diagnosis) -> Iterator[Finding]:
         """The causes that are particular to this loader."""
         return iter(())
 
-    def faults(self, diagnosis: "Diagnosis", as_it_is: bool = False) -> Iterator[Finding]:
+    def faults(self, diagnosis: Diagnosis, as_it_is: bool = False) -> Iterator[Finding]:
         """What makes the model wrong although its variables are right: after the stock load, or as it is now."""
         return iter(())
 
-    def notes(self, diagnosis: "Diagnosis") -> Iterator[str]:
+    def notes(self, diagnosis: Diagnosis) -> Iterator[str]:
         """What could not be checked for this kind of model."""
         return iter(())
 
-    def keeps_waiting_state(self, diagnosis: "Diagnosis") -> bool:
+    def keeps_waiting_state(self, diagnosis: Diagnosis) -> bool:
         """Whether a repair keeps saved optimizer state that the model's optimizer has no variables for yet."""
         return False
 
-    def require_writable(self, repair: "LoadPlan", out: str) -> None:  # noqa: B027
+    def require_writable(self, repair: LoadPlan, out: str) -> None:  # noqa: B027
         """Raise what `write` would for this plan, without reading any values."""
 
     @abstractmethod
-    def write(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write(self, repair: LoadPlan, out: str, overwrite: bool) -> tuple[str, list[str]]:
         """Write what the stock loader restores correctly. Returns the path that it takes, and the files."""
 
-    def default_output(self, diagnosis: "Diagnosis") -> str:
+    def default_output(self, diagnosis: Diagnosis) -> str:
         return "repaired/model.ckpt"
 
-    def own_value(self, variable: Variable) -> "Array | None":
+    def own_value(self, variable: Variable) -> Array | None:
         """What a variable holds before anything is loaded, if that is at hand."""
         return None
 
-    def present_value(self, variable: Variable) -> "Array | None":
+    def present_value(self, variable: Variable) -> Array | None:
         """What a live variable holds; None if it is not initialized."""
         raise self._not_live()
 
-    def present_table(self, table: Variable) -> "list[Array] | None":
+    def present_table(self, table: Variable) -> list[Array] | None:
         """What a live table would save, in the order of its keys; None if that cannot be read."""
         raise self._not_live()
 
-    def assign(self, repair: "LoadPlan") -> None:
+    def assign(self, repair: LoadPlan) -> None:
         """Set the live model's variables: all of them or, on an error, none."""
         raise UsageError(f"{self.model.origin} is not a live model. Pass a session, or write a checkpoint with fix().")
 

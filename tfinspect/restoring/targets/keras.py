@@ -184,19 +184,21 @@ class KerasTarget(Target):
         is_weight = {name for name, each in saved.model.variables.items() if each.role.stands_alone}
         return Known({name: source for name, source in blocks.items() if source in is_weight}, Evidence.NAME)
 
-    def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
+    def explain(self, diagnosis: Diagnosis) -> Iterator[Finding]:
         if diagnosis.verdict != Verdict.RIGHT and self.is_built:
             yield from keras_causes(diagnosis, self.keras)
 
-    def replacements(self, diagnosis: "Diagnosis") -> list[keras_assets.Replacement]:
+    def replacements(self, diagnosis: Diagnosis) -> list[keras_assets.Replacement]:
         """The saved vocabularies that differ from the model's, where no reordering of rows makes up for that."""
         saved = diagnosis.saved
         if saved.keras is None or not (stored := _stored_assets(saved)):
             return []
-        pairs = {name: source for name, source in diagnosis.matching.pairs.items() if name not in diagnosis.rearranged}
+        pairs = {
+            name: source for name, source in diagnosis.correspondence.pairs.items() if name not in diagnosis.rearranged
+        }
         return keras_assets.replacements(self.keras, self.assets(), saved.keras, stored, pairs)
 
-    def faults(self, diagnosis: "Diagnosis", as_it_is: bool = False) -> Iterator[Finding]:
+    def faults(self, diagnosis: Diagnosis, as_it_is: bool = False) -> Iterator[Finding]:
         if layers := list(dict.fromkeys(each.layer for each in self.replacements(diagnosis))):
             yield Finding(
                 "vocabulary",
@@ -204,14 +206,14 @@ class KerasTarget(Target):
                 "load_weights keeps the model's own. A repair brings the saved one.",
             )
 
-    def default_output(self, diagnosis: "Diagnosis") -> str:
+    def default_output(self, diagnosis: Diagnosis) -> str:
         return "repaired.keras" if self.replacements(diagnosis) else f"repaired{self._usual_ending()}"
 
     def _usual_ending(self) -> str:
         is_grouped = self.keras.generation == 3 and not self.loader_options.by_name
         return ".weights.h5" if is_grouped and (self.keras.groups or self.is_live) else ".h5"
 
-    def require_writable(self, repair: "LoadPlan", out: str) -> None:
+    def require_writable(self, repair: LoadPlan, out: str) -> None:
         self._require_whole_layers(repair)
         if not out.endswith(".keras") and (replacements := self.replacements(repair.diagnosis)):
             raise RefusedError(
@@ -233,19 +235,19 @@ class KerasTarget(Target):
         elif not self.is_live and not out.endswith(".keras"):
             self.require_layout(self.keras.groups, "a .weights.h5 file")
 
-    def _require_whole_layers(self, repair: "LoadPlan") -> None:
+    def _require_whole_layers(self, repair: LoadPlan) -> None:
         """A numbered weight that seems new in a matched layer may be saved under a name, or be an inner layer's."""
-        matching = repair.diagnosis.matching
-        settled = {*matching.pairs, *matching.reshaped, *matching.declared_new}
+        correspondence = repair.diagnosis.correspondence
+        settled = {*correspondence.pairs, *correspondence.reshaped, *correspondence.declared_new}
         for layer in self.model.listed:
             unsettled = [name for part, name in layer.weights if part.isdecimal() and name not in settled]
-            if unsettled and any(name in matching.pairs for _, name in layer.weights):
+            if unsettled and any(name in correspondence.pairs for _, name in layer.weights):
                 raise RefusedError(
                     f"{self.model.origin} does not show which saved weights are {some(unsettled)}. "
                     "Use file.py:function, place them with --map, or declare them with --new."
                 )
 
-    def write(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write(self, repair: LoadPlan, out: str, overwrite: bool) -> tuple[str, list[str]]:
         from tfinspect.formats.hdf5_writer import writing_hdf5
         from tfinspect.restoring.targets import keras_writing
 
@@ -266,7 +268,7 @@ class KerasTarget(Target):
                 leave_out_optimizer(repair, written=set(placed.values()))
         return out, [out]
 
-    def _repaired_members(self, repair: "LoadPlan", out: str) -> dict[str, bytes]:
+    def _repaired_members(self, repair: LoadPlan, out: str) -> dict[str, bytes]:
         if (members := self.archive_members()) is None:
             raise UsageError(
                 f"{out}: a .keras file cannot be made of {self.model.origin}. Write a {self._usual_ending()} file."
@@ -278,18 +280,18 @@ class KerasTarget(Target):
             repair.notes.append("It holds the saved vocabulary, which load_model reads and load_weights does not.")
         return members
 
-    def write_checkpoint(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write_checkpoint(self, repair: LoadPlan, out: str, overwrite: bool) -> tuple[str, list[str]]:
         objects = self.as_objects()
         written = objects.write(repair, out, overwrite)
         if not objects.copies_whole(repair):
             leave_out_optimizer(repair, written=set(objects.names.values()))
         return written
 
-    def values_for(self, repair: "LoadPlan", grouped: bool) -> Callable[[Weight], Array]:
+    def values_for(self, repair: LoadPlan, grouped: bool) -> Callable[[Weight], Array]:
         """What each weight of a `.weights.h5` layout, or of an `.h5` one, gets."""
         return partial(self.value_for, repair=repair)
 
-    def value_for(self, weight: Weight, repair: "LoadPlan") -> Array:
+    def value_for(self, weight: Weight, repair: LoadPlan) -> Array:
         if weight.name in repair.sources:
             return repair.value(repair.model.variables[weight.name])
         return self.current(weight.name) if weight.name else self.unnamed_value(weight)
@@ -302,7 +304,7 @@ class KerasTarget(Target):
 
         return np.zeros(weight.shape or (), to_numpy(weight.dtype))
 
-    def try_out(self, repair: "LoadPlan", path: str, placed: Mapping[str, str]) -> None:
+    def try_out(self, repair: LoadPlan, path: str, placed: Mapping[str, str]) -> None:
         """Have the real loader, where there is one, go through the file. `placed` has the weight under each key."""
 
 
@@ -318,10 +320,10 @@ class KerasFileTarget(KerasTarget):
         return self._keras
 
     def current(self, name: str) -> Array:
-        from tfinspect.restoring.plan import saved_value
+        from tfinspect.restoring.pieces import saved_value
 
         variable = self.model.variables[name]
-        return saved_value(self._store, variable, variable)
+        return saved_value(self._store, variable)
 
     def as_objects(self) -> ObjectTarget:
         nodes, names = [Node()], {}
@@ -353,7 +355,7 @@ def _stored_assets(saved: Saved) -> keras_assets.Assets:
     return keras_assets.assets_in(archive.other_members()) if archive and archive.has_assets else {}
 
 
-def leave_out_optimizer(repair: "LoadPlan", written: Collection[str]) -> None:
+def leave_out_optimizer(repair: LoadPlan, written: Collection[str]) -> None:
     """Count the optimizer state that the output has no place for as starting afresh."""
     lost = [each for each in repair.variables if each.role.is_optimizer_state and each.name not in written]
     if not repair.drops_optimizer and any(each.name in repair.diagnosis.sources for each in lost):

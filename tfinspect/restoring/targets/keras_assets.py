@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfinspect.frameworks.keras.keras_model import KerasModel, configured_layers
 from tfinspect.frameworks.keras.layouts import prefixes
-from tfinspect.model.wiring import reachable
+from tfinspect.model.walks import reachable
 
 Assets = Mapping[str, Mapping[str, bytes]]
 """For each object's path, its files by name."""
@@ -82,7 +82,7 @@ def _owner(model: KerasModel, path: str) -> _Owner:
     wiring = model.model.wiring
     if wiring is None or outer not in configured:
         return _Owner(path, name, "", set(model.model.variables))
-    onwards = [[] if step.weights else users for step, users in zip(wiring.steps, wiring.consumers, strict=True)]
     start = [user for index, step in enumerate(wiring.steps) if step.layer == name for user in wiring.consumers[index]]
-    fed = {wiring.steps[index].weights[0][1] for index in reachable(start, onwards) if wiring.steps[index].weights}
+    reached = (wiring.steps[index] for index in reachable(start, wiring.until_weights))
+    fed = {step.weights[0][1] for step in reached if step.weights}
     return _Owner(path, name, path.removeprefix(outer), fed)

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 GROUPED_ENDINGS = (".weights.h5", ".keras", ".weights.json")
 
 
-def keras_causes(diagnosis: "Diagnosis", keras: KerasModel) -> Iterator[Finding]:
+def keras_causes(diagnosis: Diagnosis, keras: KerasModel) -> Iterator[Finding]:
     """The first of these that applies: the format, a wrapper, frozen layers, names, positions, attributes."""
-    saved, moved, pairs = diagnosis.saved, moved_weights(diagnosis), diagnosis.matching.pairs
+    saved, moved, pairs = diagnosis.saved, moved_weights(diagnosis), diagnosis.correspondence.pairs
     store = saved.store
     is_h5 = isinstance(store, Hdf5Store) and weights_root(store) is not None
     positions = list(position_findings(diagnosis))

@@ -13,7 +13,6 @@ from tfinspect.frameworks.objects.units import Weight
 from tfinspect.model.description import Model, Role
 from tfinspect.model.errors import DamageError
 from tfinspect.model.names import scope_and_leaf, split_counter
-from tfinspect.model.wiring import Wiring
 from tfinspect.restoring.saved import Saved
 
 Place = tuple[str, int]
@@ -79,5 +78,6 @@ def set_aside(model: Model, keys: Collection[str]) -> Model:
         model,
         variables=model.variables | {name: model.variables[name]._replace(role=Role.METADATA) for name in names},
         listed=tuple(each._replace(weights=tuple(rest(each.weights))) for each in model.listed if rest(each.weights)),
-        wiring=model.wiring and Wiring([replace(step, weights=rest(step.weights)) for step in model.wiring.steps]),
+        wiring=model.wiring
+        and model.wiring.with_steps([replace(step, weights=rest(step.weights)) for step in model.wiring.steps]),
     )

@@ -27,7 +27,7 @@ def copy_whole(writer: BundleWriter, repair: LoadPlan) -> None:
             repair.copy(key, writer, key)
 
 
-def write_tree(writer: BundleWriter, target: "ObjectTarget", repair: LoadPlan) -> None:
+def write_tree(writer: BundleWriter, target: ObjectTarget, repair: LoadPlan) -> None:
     nodes = [
         replace(node, dtype=node.dtype if number in target.names else "")
         for number, node in enumerate(target.graph.nodes)
@@ -49,7 +49,7 @@ def write_tree(writer: BundleWriter, target: "ObjectTarget", repair: LoadPlan) -
     writer.add(object_graph.KEY, "string", np.array(graph.encode(), object))
 
 
-def _add_tables(writer: BundleWriter, nodes: list[Node], target: "ObjectTarget", repair: LoadPlan) -> None:
+def _add_tables(writer: BundleWriter, nodes: list[Node], target: ObjectTarget, repair: LoadPlan) -> None:
     """A table keeps its old keys, since the object graph says which they are."""
     saved = repair.diagnosis.saved.objects
     stored = [node for node in saved.nodes if node.state_type] if saved else []
@@ -61,7 +61,7 @@ def _add_tables(writer: BundleWriter, nodes: list[Node], target: "ObjectTarget",
             repair.copy(key, writer, key)
 
 
-def waiting_state(nodes: list[Node], target: "ObjectTarget", repair: LoadPlan) -> dict[int, str]:
+def waiting_state(nodes: list[Node], target: ObjectTarget, repair: LoadPlan) -> dict[int, str]:
     """Add the saved state that an optimizer takes once it is built. Returns the key behind each added node."""
     saved = repair.diagnosis.saved
     if saved.objects is None or repair.drops_optimizer or not target.keeps_waiting_state(repair.diagnosis):
@@ -91,7 +91,7 @@ def waiting_state(nodes: list[Node], target: "ObjectTarget", repair: LoadPlan) -
     return added
 
 
-def _unbuilt_optimizers(target: "ObjectTarget", saved: ObjectGraph, repair: LoadPlan) -> Mapping[int, int]:
+def _unbuilt_optimizers(target: ObjectTarget, saved: ObjectGraph, repair: LoadPlan) -> Mapping[int, int]:
     """Each object in an optimizer that has no slots yet, with its saved counterpart."""
     nodes, bound = target.graph.nodes, target.bind(saved)
     pairs = {mine: theirs for mine, theirs in bound.items() if nodes[mine].is_optimizer}

@@ -49,14 +49,14 @@ class ObjectTarget(Target):
     def model(self) -> Model:
         return self._model
 
-    def own_value(self, variable: Variable) -> "Array | None":
+    def own_value(self, variable: Variable) -> Array | None:
         return self.value_of(variable.name) if self.is_live else None
 
     def understand(self, saved: Saved) -> Saved:
         return with_tables(saved)
 
     def predict(self, saved: Saved) -> Prediction:
-        if saved.store.is_keras:
+        if not saved.store.is_checkpoint:
             return Prediction.failing("ValueError", "it reads TensorFlow checkpoints only")
         prediction = Prediction()
         if saved.objects is None:  # each variable is looked up by its own name
@@ -133,9 +133,9 @@ class ObjectTarget(Target):
         """The names that get a counter when a model is built a second time."""
         return self.model.default_names
 
-    def keeps_waiting_state(self, diagnosis: "Diagnosis") -> bool:
+    def keeps_waiting_state(self, diagnosis: Diagnosis) -> bool:
         """Slots that are listed by position wait safely only if the weights are the same, in the same order."""
-        saved, pairs = diagnosis.saved, diagnosis.matching.pairs
+        saved, pairs = diagnosis.saved, diagnosis.correspondence.pairs
         if saved.objects is None:
             return False
         if any(saved.objects.slots()):
@@ -148,14 +148,14 @@ class ObjectTarget(Target):
             return True
         return [pairs.get(each.name) for each in mine] == [each.name for each in theirs]
 
-    def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
+    def explain(self, diagnosis: Diagnosis) -> Iterator[Finding]:
         if diagnosis.saved.objects is None and diagnosis.verdict != Verdict.RIGHT:
             yield Finding(
                 "generation", f"This is {format_of(diagnosis.saved)}, and the model restores by its tree of objects."
             )
         yield from position_findings(diagnosis)
 
-    def copies_whole(self, repair: "LoadPlan") -> bool:
+    def copies_whole(self, repair: LoadPlan) -> bool:
         """Whether the repair is the checkpoint as it is, with all that waits for objects that are made later."""
         saved = repair.diagnosis.saved
         return repair.is_stock_load and saved.objects is not None and not self.renamed_optimizer(saved)
@@ -167,7 +167,7 @@ class ObjectTarget(Target):
         theirs = set(saved.optimizer_nodes) - set(bound.values())
         return {mine[0]: theirs.pop()} if len(mine) == len(theirs) == 1 else {}
 
-    def write(self, repair: "LoadPlan", out: str, overwrite: bool, tries: bool = True) -> tuple[str, list[str]]:
+    def write(self, repair: LoadPlan, out: str, overwrite: bool, tries: bool = True) -> tuple[str, list[str]]:
         from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
         from tfinspect.restoring.targets.object_writing import copy_whole, write_tree
 
@@ -181,7 +181,7 @@ class ObjectTarget(Target):
                 write_tree(writer, self, repair)
         return prefix, files
 
-    def try_out(self, repair: "LoadPlan", prefix: str) -> None:
+    def try_out(self, repair: LoadPlan, prefix: str) -> None:
         """Have the real loader, where there is one, read the checkpoint."""
 
 

@@ -48,7 +48,7 @@ def _file_target(path: str) -> Target:
 
     target = SaverTarget(MetaGraph(file))
     target.files = (file.path,)
-    if not target.model.variables:
+    if target.graph.is_frozen:
         raise InputError(f"{file.path} has no variables, so it is frozen or empty. Name the graph as it is trained.")
     return target
 

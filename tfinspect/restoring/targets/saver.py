@@ -63,7 +63,7 @@ class SaverTarget(Target):
     def predict(self, saved: Saved) -> Prediction:
         prediction = Prediction()
         assigning: list[Failure] = []  # every read comes before the assignments
-        if saved.store.is_keras:
+        if not saved.store.is_checkpoint:
             return Prediction(failures=[Failure("DataLossError", "it reads TensorFlow checkpoints only")])
         for request in self._requests_for(saved):
             info = saved.store.infos.get(request.key)
@@ -89,8 +89,8 @@ class SaverTarget(Target):
         keys = {node.full_name: node.key for node in saved.objects.nodes if node.key}
         return [request._replace(key=keys.get(request.key, request.key)) for request in requests]
 
-    def explain(self, diagnosis: "Diagnosis") -> Iterator[Finding]:
-        declared = diagnosis.matching.declared_new
+    def explain(self, diagnosis: Diagnosis) -> Iterator[Finding]:
+        declared = diagnosis.correspondence.declared_new
         if skipped := [
             each.name
             for each in diagnosis.variables
@@ -112,7 +112,7 @@ class SaverTarget(Target):
             shapes = f"{shape_text(variable.shape)} but {request.key} was saved as {shape_text(info.shape)}"
             yield Failure("InvalidArgumentError", f"{variable.name} is {shapes}")
 
-    def write(self, repair: "LoadPlan", out: str, overwrite: bool) -> tuple[str, list[str]]:
+    def write(self, repair: LoadPlan, out: str, overwrite: bool) -> tuple[str, list[str]]:
         from tfinspect.formats.checkpoint_writer import checkpoint_prefix, writing_checkpoint
 
         self.require_writable(repair, out)
@@ -121,7 +121,7 @@ class SaverTarget(Target):
             by_key[request.key].append(request)
         holders = {part.name: each for each in repair.variables for part in each.parts} | repair.model.variables
         tables = table_keys(repair)
-        prefix, meta = checkpoint_prefix(out), self.graph.meta.SerializeToString()
+        prefix, meta = checkpoint_prefix(out), self.graph.file.as_meta_graph()
         try_out = partial(self.try_out, repair)
         with writing_checkpoint(prefix, repair.inputs, overwrite, meta, try_out) as (writer, files):
             initial = self.initial_values(_restored_afresh(repair))
@@ -133,10 +133,10 @@ class SaverTarget(Target):
         self._note_unwritten(repair)
         return prefix, files
 
-    def try_out(self, repair: "LoadPlan", prefix: str) -> None:
+    def try_out(self, repair: LoadPlan, prefix: str) -> None:
         """Have the real Saver, where there is one, read the checkpoint."""
 
-    def _note_unwritten(self, repair: "LoadPlan") -> None:
+    def _note_unwritten(self, repair: LoadPlan) -> None:
         outside = [each for each in repair.variables if not each.stored_keys]
         repair.start_afresh(each.name for each in outside)
         repair.unwritten = {name for each in outside for name, _ in each.pieces}
@@ -146,7 +146,7 @@ class SaverTarget(Target):
                 "that. Run the initializer before restoring, or add it to the Saver's var_list."
             )
 
-    def require_writable(self, repair: "LoadPlan", out: str) -> None:
+    def require_writable(self, repair: LoadPlan, out: str) -> None:
         from tfinspect.frameworks.graphs.initializers import initial_node
 
         self._require_restorable(repair)
@@ -161,7 +161,7 @@ class SaverTarget(Target):
                     "it out of the Saver, or load a session with tfinspect.restore."
                 )
 
-    def _require_restorable(self, repair: "LoadPlan") -> None:
+    def _require_restorable(self, repair: LoadPlan) -> None:
         left_out = [
             each.name
             for each in repair.variables
@@ -177,7 +177,7 @@ class SaverTarget(Target):
             if each.key and wanted.setdefault(each.key, repair.sources.get(each.name)) != repair.sources.get(each.name):
                 raise RefusedError(f"The model's Saver reads {each.key} into several variables. Give each its own key.")
 
-    def initial_values(self, variables: list[Variable]) -> "dict[str, Array]":
+    def initial_values(self, variables: list[Variable]) -> dict[str, Array]:
         if not variables:
             return {}
         from tfinspect.restoring.initial import initial_values
@@ -185,11 +185,11 @@ class SaverTarget(Target):
         return initial_values(self.graph, variables)
 
 
-def _restored_afresh(repair: "LoadPlan") -> list[Variable]:
+def _restored_afresh(repair: LoadPlan) -> list[Variable]:
     return [each for each in repair.fresh if each.stored_keys and each.role != Role.TABLE]
 
 
-def table_keys(repair: "LoadPlan") -> dict[str, str]:
+def table_keys(repair: LoadPlan) -> dict[str, str]:
     """For each key of the model's tables, the saved one that belongs under it."""
     tables = [each for each in repair.variables if each.role == Role.TABLE and each.name in repair.sources]
     return {
@@ -214,7 +214,7 @@ def _read_failures(request: Request, info: TensorInfo) -> Iterator[Failure]:
 
 
 def _write_variable(
-    writer: "BundleWriter", repair: "LoadPlan", variable: Variable, requests: list[Request], initial: "dict[str, Array]"
+    writer: BundleWriter, repair: LoadPlan, variable: Variable, requests: list[Request], initial: dict[str, Array]
 ) -> None:
     key, dtype = requests[0].key, variable.dtype
     pieces = [request.extents for request in requests if request.full_shape is not None]

@@ -11,7 +11,7 @@ from tfinspect.model.tensors import Array
 from tfinspect.model.words import some
 
 
-def evaluate(origin: str, names: Sequence[str], graph_def: Message, fetches: Sequence[str]) -> "list[Array]":
+def evaluate(origin: str, names: Sequence[str], graph_def: Message, fetches: Sequence[str]) -> list[Array]:
     tf = tensorflow(f"Running the initializer of {some(names)}")
     try:
         with (

@@ -129,7 +129,7 @@ class Holder:
         store: dict[str, Any] = {}
         try:
             self.thing.save_own_variables(store)
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             return {}
         return store
 

@@ -88,7 +88,7 @@ def rehearse_groups(
     return list(visits.values())
 
 
-def _try_group(visit: Visit, load: Callable[[Any], None], file: "_File", path: str, assignments: Assignments) -> None:
+def _try_group(visit: Visit, load: Callable[[Any], None], file: _File, path: str, assignments: Assignments) -> None:
     holder, keys = visit.holder, file.keys_at(path)
 
     def read(name: str) -> Array:

@@ -18,7 +18,7 @@ class _Folder:
         weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
 
 
-_pending: "weakref.WeakKeyDictionary[Any, list[_Folder]]" = weakref.WeakKeyDictionary()
+_pending: weakref.WeakKeyDictionary[Any, list[_Folder]] = weakref.WeakKeyDictionary()
 """For each optimizer that is not built yet, the folders that it will open when it is."""
 
 

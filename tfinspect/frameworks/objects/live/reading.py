@@ -73,11 +73,11 @@ def _node(thing: Any) -> Node:
 def _slot(optimizer: Any, variable: Any, name: str) -> Any:
     try:
         return optimizer.get_slot(variable, name)
-    except (KeyError, AttributeError):
+    except KeyError, AttributeError:
         return None
 
 
-def saved_state(thing: Any) -> "list[Array] | None":
+def saved_state(thing: Any) -> list[Array] | None:
     """What a table would save now, in the order of its keys. None for an iterator, whose state is opaque."""
     tensors = _saved_tensors(thing)
     if any(dtype_of(tensor) == "variant" for tensor in tensors.values()):
@@ -94,6 +94,6 @@ def _saved_tensors(thing: Any) -> dict[str, Any]:
         try:
             saveable = factory(name=name) if callable(factory) and name != VALUE else None
             tensors.update({spec.name: spec.tensor for spec in getattr(saveable, "specs", ())})
-        except (NotImplementedError, tf.errors.OpError):  # it cannot be saved, so no checkpoint holds it
+        except NotImplementedError, tf.errors.OpError:  # it cannot be saved, so no checkpoint holds it
             return {}
     return tensors

@@ -2,17 +2,16 @@
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from tfinspect.formats.protos import Message, declared_shape
-from tfinspect.formats.tensor_proto import listed_values
-from tfinspect.inspection.graphs.computation import LONGEST_TEXT, fingerprint
+from tfinspect.formats.protos import AttributeReader, Attributes, Message, declared_shape
+from tfinspect.formats.tensor_proto import few_values, listed_values
 from tfinspect.model import dtypes
 from tfinspect.model.errors import FormatError
+from tfinspect.model.graph import LONGEST_TEXT, fingerprint
 from tfinspect.model.words import shape_text
 
 _LISTED = 8  # values that are shown in full
-_REMEMBERED = 1000  # bytes in the longest value whose text is kept
 _WITHOUT_EFFECT = frozenset(
     "T shared_name container debug_name frame_name tensor_array_name allowed_devices metadata use_cudnn_on_gpu "
     "grad_a grad_b grad_x grad_y parallel_iterations use_locking validate_shape seed seed2".split()
@@ -28,9 +27,9 @@ _ADDED_LATER = {
 """Defaults that older versions of TensorFlow do not write."""
 
 
-def effective_attributes(proto: Message) -> list[str]:
+def effective_attributes(attributes: Attributes) -> list[str]:
     """The names of the attributes that bear on an op's result."""
-    return sorted(name for name in proto.attr if _has_effect(name))
+    return sorted(name for name in attributes if _has_effect(name))
 
 
 def _has_effect(attribute: str) -> bool:
@@ -40,25 +39,24 @@ def _has_effect(attribute: str) -> bool:
 class Settings:
     """Reads the ops of one graph. The ops' definitions supply the defaults that an export has stripped."""
 
-    def __init__(self, graph: Message, definitions: Iterable[Message]) -> None:
-        self._functions = {function.signature.name: function for function in graph.library.function}
+    def __init__(self, functions: Mapping[str, Message], definitions: Iterable[Message]) -> None:
+        self._functions = functions
         self._function_texts: dict[str, str] = {}
-        self._texts: dict[bytes, str] = {}
-        self._defaults = {each.name: dict(self._default_settings(each)) for each in definitions}
+        self._texts: dict[int, tuple[str, Message]] = {}
+        self._definitions = {each.name: each for each in definitions}
 
-    def of(self, proto: Message) -> dict[str, str]:
-        given = {name: self.text(proto.attr[name]) for name in effective_attributes(proto)}
-        settings = self._defaults.get(proto.op, {}) | given
+    def of(self, op: str, attributes: Attributes) -> dict[str, str]:
+        settings = dict(self._default_settings(self._definitions[op])) if op in self._definitions else {}
+        for name in effective_attributes(attributes):
+            settings[name] = self.text(attributes[name])
         return {name: text for name, text in settings.items() if (name, text) not in _ADDED_LATER}
 
     def text(self, value: Message) -> str:
-        encoded = value.SerializeToString()
-        if (text := self._texts.get(encoded)) is None:
+        """Equal attributes are mostly one object, which is kept here so that its id stays its own."""
+        if id(value) not in self._texts:
             kind = value.WhichOneof("value")
-            text = self._text(kind, getattr(value, kind)) if kind else "[]"
-            if len(encoded) <= _REMEMBERED:
-                self._texts[encoded] = text
-        return text
+            self._texts[id(value)] = self._text(kind, getattr(value, kind)) if kind else "[]", value
+        return self._texts[id(value)][0]
 
     def _default_settings(self, definition: Message) -> Iterator[tuple[str, str]]:
         for attribute in definition.attr:
@@ -98,8 +96,12 @@ class Settings:
             name, _, output = reference.partition(":")
             return places.get(name.removeprefix("^")), output
 
-        nodes = [(node.op, sorted(self.of(node).items()), [*map(placed, node.input)]) for node in function.node_def]
-        return [*nodes, *(placed(function.ret.get(each.name, "")) for each in function.signature.output_arg)]
+        reader, returned = AttributeReader(), {entry.key: entry.value for entry in function.ret}
+        nodes = [
+            (node.op, sorted(self.of(node.op, reader.read(node)).items()), [*map(placed, node.input)])
+            for node in function.node_def
+        ]
+        return [*nodes, *(placed(returned.get(each.name, "")) for each in function.signature.output_arg)]
 
 
 def _float_text(value: float) -> str:
@@ -113,17 +115,33 @@ def _tensor_text(tensor: Message) -> str:
     dtype, shape = dtypes.name_of(tensor.dtype), declared_shape(tensor.tensor_shape)
     described = dtype + shape_text(shape)
     try:
-        values = listed_values(tensor, dtype)
+        texts, digest = _value_texts(tensor, dtype)
     except FormatError:
         return f"{described} {fingerprint(tensor.SerializeToString())}"
-    changes = (values[1:] != values[:-1]).nonzero()[0]
-    values = values[: changes[-1] + 2 if len(changes) else 1]  # a file may leave out the repeats of the last value
-    texts, size = list(map(str, values[:_LISTED])) or ["0"], math.prod(shape or ())
-    if len(values) > _LISTED or max(map(len, texts)) > LONGEST_TEXT:
-        return f"{described} {fingerprint(repr(values.tolist()).encode() if dtype == 'string' else values.tobytes())}"
+    if digest:
+        return f"{described} {digest}"
+    texts, size = texts or ["0"], math.prod(shape or ())
     if size > _LISTED:
         return f"{described} [{','.join(texts)},...]"
     listed = ",".join((texts + texts[-1:] * size)[:size])
     if len(shape or ()) > 1 or dtype not in ("float32", "int32") or not size:
         return f"{described} [{listed}]" if shape else f"{dtype} {listed}"
     return f"[{listed}]" if shape else listed
+
+
+def _value_texts(tensor: Message, dtype: str) -> tuple[list[str], str]:
+    """The values without the repeats of the last, which a file may leave out; or a fingerprint if they are long."""
+    few = few_values(tensor, dtype, _LISTED)
+    if few is not None:
+        texts = [_float_text(each) if dtype == "float32" else str(each) for each in few]
+        while len(texts) > 1 and texts[-1] == texts[-2]:
+            texts.pop()
+        if max(map(len, texts), default=0) <= LONGEST_TEXT:
+            return texts, ""
+    values = listed_values(tensor, dtype)
+    changes = (values[1:] != values[:-1]).nonzero()[0]
+    values = values[: changes[-1] + 2 if len(changes) else 1]
+    texts = [_float_text(float(each)) if dtype == "float32" else str(each) for each in values[:_LISTED]]
+    if len(values) <= _LISTED and max(map(len, texts), default=0) <= LONGEST_TEXT:
+        return texts, ""
+    return [], fingerprint(repr(values.tolist()).encode() if dtype == "string" else values.tobytes())

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from tfinspect.inspection.graphs.computation import Op, input_port
+from tfinspect.model.graph import Node, input_port
 
 _DEFAULTS = {  # of the settings that only some versions write
     "renorm": "false",
@@ -30,31 +30,34 @@ _GLOBAL_POOLING = re.compile(r"Global\w+Pooling(\d)D")
 _RECURRENT = frozenset({"LSTM", "GRU", "SimpleRNN", "Bidirectional"})
 
 
-def respell(ops: Sequence[Op]) -> None:
+def respelled(nodes: Sequence[Node]) -> list[Node]:
     """Leave out defaults, and count axes from the end wherever the layers before show the rank."""
-    ranks: dict[int, int | None] = {}
-    for number, op in enumerate(ops):
-        if op.kind == "MultiHeadAttention":
-            op.inputs = [(_ATTENTION_PORTS.get(port, port), source) for port, source in op.inputs]
-        given = {ranks.get(source) for port, source in op.inputs if port.startswith("input")}
+    ranks: list[int | None] = []
+    result = []
+    for node in nodes:
+        inputs, settings = node.inputs, _own_settings(node)
+        if node.op == "MultiHeadAttention":
+            inputs = tuple((_ATTENTION_PORTS.get(port, port), source) for port, source in inputs)
+        given = {ranks[source] for port, source in inputs if port.startswith("input")}
         rank = given.pop() if len(given) == 1 else None
-        ranks[number] = _rank_after(op, rank)
-        op.settings = _own_settings(op)
-        if _KEEPS_RANK.fullmatch(op.kind) and (axes := _numbers(op.settings, "axis")):
-            op.settings["axis"] = ",".join(str(axis - rank if rank and axis >= 0 else axis) for axis in axes)
+        ranks.append(_rank_after(node, rank))
+        if _KEEPS_RANK.fullmatch(node.op) and (axes := _numbers(settings, "axis")):
+            settings["axis"] = ",".join(str(axis - rank if rank and axis >= 0 else axis) for axis in axes)
+        result.append(node._replace(settings=settings, inputs=inputs))
+    return result
 
 
-def _own_settings(op: Op) -> dict[str, str]:
+def _own_settings(node: Node) -> dict[str, str]:
     settings = {
         key: text
-        for key, text in op.settings.items()
+        for key, text in node.settings.items()
         if (leaf := key.rpartition(".")[2]) not in _SHAPES and _DEFAULTS.get(leaf) != text
     }
-    if op.kind == "LeakyReLU" and (slope := settings.pop("alpha", None) or settings.get("negative_slope")):
+    if node.op == "LeakyReLU" and (slope := settings.pop("alpha", None) or settings.get("negative_slope")):
         with suppress(ValueError):
             slope = f"{float(slope):.7g}"  # Keras 2 rounds it to float32
         settings["negative_slope"] = slope
-    return _without_mirror(settings) if op.kind == "Bidirectional" else settings
+    return _without_mirror(settings) if node.op == "Bidirectional" else settings
 
 
 def _without_mirror(settings: Mapping[str, str]) -> dict[str, str]:
@@ -72,19 +75,19 @@ def _numbers(settings: Mapping[str, str], key: str) -> list[int]:
     return list(map(int, text.split(","))) if re.fullmatch(r"-?\d+(,-?\d+)*", text) else []
 
 
-def _rank_after(op: Op, rank: int | None) -> int | None:
-    settings = op.settings
-    if op.kind == "InputLayer":
+def _rank_after(node: Node, rank: int | None) -> int | None:
+    settings = node.settings
+    if node.op == "InputLayer":
         return len(_numbers(settings, "shape")) or None
-    if op.kind == "Reshape" and (shape := _numbers(settings, "target_shape")):
+    if node.op == "Reshape" and (shape := _numbers(settings, "target_shape")):
         return len(shape) + 1
-    if found := _SPATIAL.fullmatch(op.kind):
+    if found := _SPATIAL.fullmatch(node.op):
         return int(found[2]) + 2
-    if found := _GLOBAL_POOLING.fullmatch(op.kind):
+    if found := _GLOBAL_POOLING.fullmatch(node.op):
         return 2 + int(found[1]) * (settings.get("keepdims") == "true")
-    if op.kind in _RECURRENT:
+    if node.op in _RECURRENT:
         return 2 + ("true" in (settings.get("return_sequences"), settings.get("layer.return_sequences")))
-    if op.kind == "Embedding":
+    if node.op == "Embedding":
         return rank and rank + 1
-    inner = settings.get("layer.class_name", "") if op.kind == "TimeDistributed" else op.kind
-    return rank if _KEEPS_RANK.fullmatch(inner) else {"Flatten": 2, "RepeatVector": 3}.get(op.kind)
+    inner = settings.get("layer.class_name", "") if node.op == "TimeDistributed" else node.op
+    return rank if _KEEPS_RANK.fullmatch(inner) else {"Flatten": 2, "RepeatVector": 3}.get(node.op)
