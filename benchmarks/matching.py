@@ -20,22 +20,27 @@ def run(kind, seed):
             raise RuntimeError(f"seed {seed}: {error}") from error
 
 
+COLUMNS = {
+    "cases": lambda each: True,
+    "exact": lambda each: each.exact,
+    "ambiguous": lambda each: each.ambiguous and not each.wrong,
+    "confidently wrong": lambda each: each.wrong,
+    "wrong, though the edit is a shortest": lambda each: each.wrong and each.pair.shortest,
+    "truth not among the candidates": lambda each: each.truth_left_out,
+    "decidable": lambda each: each.pair.decidable,
+    "of those exact": lambda each: each.pair.decidable and each.exact,
+    "by name": lambda each: each.pair.decidable and each.by_name,
+    "by order": lambda each: each.pair.decidable and each.by_order,
+}
+JUDGES = {"graphs": "judge", "keras": "keras_judge", "architectures": "architectures"}
+
+
 def print_table(outcomes):
-    print(
-        "| family | models | decidable | tfinspect | by name | by order | confident and wrong "
-        "|\n|---|--:|--:|--:|--:|--:|--:|"
-    )
+    print(f"| family | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
     for family in [*dict.fromkeys(each.pair.family for each in outcomes), "all"]:
         chosen = [each for each in outcomes if family in ("all", each.pair.family)]
-        decidable = [each for each in chosen if each.pair.decidable]
-        exact = [sum(getattr(each, method) for each in decidable) for method in ("exact", "by_name", "by_order")]
-        print(
-            "|",
-            " | ".join(
-                map(str, [family, len(chosen), len(decidable), *exact, sum(bool(each.wrong) for each in chosen)])
-            ),
-            "|",
-        )
+        counts = [sum(bool(applies(each)) for each in chosen) for applies in COLUMNS.values()]
+        print(f"| {family} | {' | '.join(map(str, counts))} |")
     print(f"\nThe stock loader: {dict(Counter(each.stock for each in outcomes))}")
     print(f"Verdicts equal to it: {sum(each.verdict == each.stock for each in outcomes)}", end="; ")
     print(
@@ -52,17 +57,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=960)
-    parser.add_argument("--keras", action="store_true", help="Keras and TF2 formats instead of graphs")
+    parser.add_argument("models", choices=JUDGES)
     options = parser.parse_args()
     outcomes = []
     with multiprocessing.get_context("spawn").Pool(os.cpu_count(), maxtasksperchild=200) as pool:
         for each in pool.imap(
-            functools.partial(run, "keras_judge" if options.keras else "judge"),
+            functools.partial(run, JUDGES[options.models]),
             range(options.first, options.first + options.count),
         ):
             outcomes.append(each)
             if (
                 each.wrong
+                or each.truth_left_out
                 or not each.verdict_agrees
                 or each.repaired is False
                 or (each.pair.decidable and not each.exact)

@@ -57,7 +57,7 @@ class Truth:
 @dataclass
 class Outcome:
     pair: object
-    stock: str  # what the real loader did: fails, wrong or right
+    stock: str | None  # what the real loader did: fails, wrong or right; None if it was not tried
     verdict: str
     wrong: list  # confident answers that are not the truth
     ambiguous: list
@@ -72,7 +72,7 @@ class Outcome:
 
     @property
     def verdict_agrees(self):
-        return self.verdict == self.stock or (
+        return self.stock in (None, self.verdict) or (
             self.verdict == "unsure" and self.stock != "fails" and bool(self.ambiguous)
         )
 

@@ -239,7 +239,7 @@ def _could_be_replaced(saved, model):
 
 def is_settled_by_names(saved, model):
     """Chosen names settle an edit, unless one name went and another came, which reads as a renaming."""
-    old, new = ({block.id for block in spec.blocks} for spec in (saved, model))
+    old, new = ({(block.id, part) for block in spec.blocks for part in ("", *block.parts)} for spec in (saved, model))
     return saved.naming == model.naming == "named" and not (old - new and new - old)
 
 

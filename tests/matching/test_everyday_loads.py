@@ -8,6 +8,7 @@ import tf_keras
 from tf_keras.src.layers.rnn import legacy_cells
 
 import tfinspect
+from tests.generator.architectures import save_slim_resnet
 from tests.graphs import v1
 from tests.restoring.test_advice import save_graph
 from tests.sweeps.promises import agree, randomize
@@ -131,3 +132,37 @@ def test_a_vocabulary_that_its_layer_cannot_load_is_refused():
     with pytest.raises(tfinspect.RefusedError, match="refuses its saved values"):
         tfinspect.restore("old.keras", model)
     assert np.array_equal(model.layers[1].kernel, kernel)
+
+
+def test_a_saved_model_with_functions_and_no_signature():
+    def module(order):
+        made = tf.Module()
+        for name in order:
+            setattr(made, name, tf.Variable(tf.random.normal([4, 4])))
+        made.call = tf.function(lambda x: tf.tanh(x @ made.first) @ made.second, [tf.TensorSpec([None, 4])])
+        return made
+
+    saved, model, x = module(["first", "second"]), module(["second", "first"]), tf.ones([1, 4])
+    tf.saved_model.save(saved, "exported", signatures={})
+    assert tfinspect.restore("exported", model).verdict == "right"
+    assert np.array_equal(model.call(x), saved.call(x))
+
+
+@pytest.mark.parametrize("path", ["backbone.keras", "backbone.weights.h5"])
+def test_an_application_under_a_new_head(path):
+    options = {"weights": None, "include_top": False, "input_shape": (32, 32, 3), "alpha": 0.35}
+    saved, backbone = randomize(keras.applications.MobileNetV2(**options)), keras.applications.MobileNetV2(**options)
+    (saved.save if path.endswith(".keras") else saved.save_weights)(path)
+    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    tfinspect.restore(path, keras.Sequential([keras.Input((32, 32, 3)), backbone, *head]))
+    assert all(map(np.array_equal, backbone.get_weights(), saved.get_weights(), strict=True))
+
+
+@pytest.mark.parametrize(("before", "after"), [((2, 2, 2), (3, 2, 2)), ((3, 3, 2), (2, 2, 2))])
+def test_slim_units_keep_their_names(before, after):
+    saved = save_slim_resnet("resnet_v1", before, 10, "./saved")
+    save_slim_resnet("resnet_v1", after, 10, "./model")
+    report = tfinspect.check("saved", "model.meta")
+    assert report.verdict == ("fails" if sum(after) > sum(before) else "right")
+    assert all(row.source == (row.name if row.name in saved else None) for row in report.variables)
+    assert all(row.status != "ambiguous" for row in report.variables)

@@ -56,9 +56,19 @@ def test_layers_that_changed_places_or_activations_are_ambiguous():
     assert statuses(check(chain("relu", "tanh"), chain("tanh", "relu")))[:4] == ["ambiguous"] * 4
 
 
-def test_one_changed_activation_could_be_a_new_layer_but_a_sweep_is_not():
-    assert statuses(check(chain("relu", "relu"), chain("relu", "elu")))[2:4] == ["ambiguous"] * 2
-    assert tfinspect.check("old", export(chain("elu", "elu"))).verdict == "right"
+def test_one_changed_activation_could_be_a_new_layer_only_beside_another_edit():
+    assert check(chain("relu", "relu"), chain("relu", "elu")).verdict == "right"
+    reordered = tfinspect.check("old", export(chain("relu", "elu", order=(1, 0))))
+    assert statuses(reordered)[2:] == ["ambiguous"] * 2 + ["ok"] * 2
+    swept = tfinspect.check("old", export(chain("elu", "elu", order=(1, 0))))
+    assert statuses(swept) == ["moved"] * 4 + ["ok"] * 2
+
+
+def test_matches_that_rest_on_alignment_are_shown(cli):
+    report = check(chain("relu", "tanh", "elu", "selu"), chain("relu", "softsign", "tanh", "elu"))
+    assert statuses(report) == ["ok"] * 2 + ["new"] * 2 + ["moved"] * 4 + ["ok"] * 2
+    words = cli("check", "old", "new.meta").words
+    assert "Variable_9 [2] ok" in words and "the sources of 8 weights rest on how the two wirings align" in words
 
 
 def test_branches_of_a_sum_keep_the_stock_assignment():
@@ -251,17 +261,17 @@ def test_a_block_added_and_another_removed_is_not_taken_for_two_changed_blocks()
 
 
 def test_a_block_is_no_surer_than_its_layer_with_another_activation():
-    def residual(*activations):
+    def residual(*activations, classes=2):
         def build():
             x = layer(4, 4)(inputs())
             for activation in activations:
                 x = tf.nn.relu(x + layer(4, 4)(activation(layer(4, 4)(x))))
-            layer(4, 2)(x)
+            layer(4, classes)(x)
 
         return build
 
-    report = check(residual(tf.tanh, tf.sigmoid, tf.tanh), residual(tf.tanh, tf.nn.elu, tf.tanh))
-    assert statuses(report) == ["ok"] * 6 + ["ambiguous"] * 4 + ["ok"] * 6
+    report = check(residual(tf.tanh, tf.sigmoid, tf.tanh), residual(tf.tanh, tf.nn.elu, tf.tanh, classes=3))
+    assert statuses(report) == ["ok"] * 6 + ["ambiguous"] * 4 + ["ok"] * 4 + ["reshaped"] * 2
 
 
 def numbered(*layers):

@@ -95,16 +95,20 @@ def withhold_shifted_layers(correspondence: Correspondence, named: Mapping[str, 
     mine = _layers(correspondence.open_variables())
     theirs = _layers(correspondence.free_variables())
     claimed = set(named.values())
+    if not mine.keys() & theirs.keys():
+        return dict(named)
     spare = defaultdict(list)
     for scope, weights in theirs.items():
         if weights[0].name not in claimed:
             spare[weights[0].shape].append(scope)
     for scope, weights in mine.items():
         kernel = weights[0]
-        rivals = [
-            other for other in spare.get(kernel.shape, ()) if other != scope and (scope in theirs or other in mine)
-        ]
-        if kernel.name in named or not rivals or correspondence.names.is_generated(known_as(kernel)):
+        if kernel.name in named or correspondence.names.is_generated(known_as(kernel)):
+            continue
+        family = _NUMBER.sub("#", scope)
+        others = (other for other in spare.get(kernel.shape, ()) if other != scope)
+        rivals = [other for other in others if (scope in theirs and other in mine) or _NUMBER.sub("#", other) == family]
+        if not rivals:
             continue
         offered = [saved for other in (scope, *rivals) for saved in theirs.get(other, ())]
         for variable in weights:

@@ -6,6 +6,7 @@ it did there, so look-alikes that could have changed places unseen remain ambigu
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import product
 
 from tfinspect.matching.correspondence import Correspondence
 from tfinspect.matching.options import Options
@@ -51,13 +52,14 @@ def add_unseen_moves(correspondence: Correspondence, options: Options) -> None:
     placed = {layer: saved_layer[source] for layer in model.listed if (source := _source_of(layer, options))}
     if model.wiring is not None:
         _add_wider_rivals(model, model.wiring, options)
+        if any(len(step.inputs) > 1 for step in model.wiring.steps):
+            _add_uneven_groups(correspondence, options)
     for layer, saved in placed.items():
         if len({_class_of(layer), _class_of(saved)} - {""}) > 1:
             for _, name in layer.weights:
                 options.add(name, None)
-    is_edited = len(model.listed) != len(correspondence.saved.listed) or any(
-        None in options.sources.get(layer.weights[0][1], ()) and layer.weights[0][1] not in options.misfits
-        for layer in model.listed
+    is_edited = len(model.listed) != len(correspondence.saved.listed) or not all(
+        _has_one_counterpart(layer.weights[0][1], options) for layer in model.listed
     )
     for layers in _look_alikes(correspondence, placed):
         orders = _creation_order(layers), _creation_order([placed[layer] for layer in layers])
@@ -66,6 +68,12 @@ def add_unseen_moves(correspondence: Correspondence, options: Options) -> None:
             _add_exchanges(layers, options)
         elif len({(layer.settings, layer.role) for layer in hidden}) > 1:
             _add_exchanges(hidden, options)
+
+
+def _has_one_counterpart(name: str, options: Options) -> bool:
+    """Whether it fits or not."""
+    sources = options.sources.get(name)
+    return sources is None or (len(sources) == 1 and (None not in sources or name in options.misfits))
 
 
 def _source_of(layer: Listed, options: Options) -> str | None:
@@ -81,6 +89,28 @@ def _look_alikes(correspondence: Correspondence, layers: Iterable[Listed]) -> li
         shapes = tuple((port, correspondence.model.variables[name].shape) for port, name in layer.weights)
         groups[layer.holder, layer.role if layer.role in saved_roles else "", shapes].append(layer)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def _add_uneven_groups(correspondence: Correspondence, options: Options) -> None:
+    """A list interleaves the branches of a model. So if look-alikes were added or removed, it cannot show which."""
+    shared_names = correspondence.model.variables.keys() & correspondence.saved.variables.keys()
+    groups: dict[Hashable, tuple[list[Listed], list[Listed]]] = defaultdict(lambda: ([], []))
+    for which, side in enumerate((correspondence.model, correspondence.saved)):
+        for layer in side.listed:
+            first = layer.weights[0][1]
+            is_free = first not in correspondence.taken if which else correspondence.is_open(first)
+            if is_free and (first not in shared_names or correspondence.names.is_generated(first)):
+                shapes = tuple(sorted((port, side.variables[name].shape) for port, name in layer.weights))
+                groups[shapes][which].append(layer)
+    for mine, theirs in groups.values():
+        if len(mine) == len(theirs) or not theirs:
+            continue
+        for layer, saved in product(mine, theirs[:_MOST_UNPLACED]):
+            sources = dict(saved.weights)
+            for port, name in layer.weights:
+                options.add(name, sources[port])
+                if len(mine) > len(theirs):
+                    options.add(name, None)
 
 
 def _are_in_several_heads(model: Model, layers: Sequence[Listed]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from tfinspect.matching.colours import labels_of, shared_handles, stable_colours
 from tfinspect.matching.correspondence import Correspondence, Evidence, known_as
-from tfinspect.matching.sides import Side, Union, same_places
+from tfinspect.matching.sides import Side, Union, same_places, telling_labels
 from tfinspect.matching.ties import TieBreaker
 from tfinspect.matching.unchanged import changed_places
 from tfinspect.model.description import Model
@@ -32,6 +32,9 @@ def match_same_graph(correspondence: Correspondence) -> None:
     if graphs is None or len(graphs[0].nodes) != len(graphs[1].nodes):
         return
     handles = shared_handles(*graphs)
+    inputs = {node.handle for node in graphs[1].nodes.values() if node.handle and not node.inputs}
+    if len(inputs & handles) > 1 and inputs - handles:  # one label among several may be a new task, not a new name
+        return
     identities = correspondence.identity_of_saved, correspondence.identity
     labels = [labels_of(graph, handles, identity) for graph, identity in zip(graphs, identities, strict=True)]
     places: dict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
@@ -46,13 +49,15 @@ def match_same_graph(correspondence: Correspondence) -> None:
 
 def match_same_layers(correspondence: Correspondence, mine: Side, theirs: Side) -> bool:
     """Returns whether both sides have the same layers, whatever lies before, after and between them unseen."""
+    labels = telling_labels(mine, theirs)
 
     def colours(union: Union) -> Iterator[Hashable]:
         for which, item in union.nodes:
             side = union.sides[which]
             if isinstance(item, int):
                 step = side.steps[item]
-                yield step.op, step.activation, step.stride, side.landmarks.get(item)
+                reach = step.stride, step.settings.get("dilation_rate", "1")
+                yield step.op, step.activation, reach, side.landmarks.get(item), labels[which].get(item)
             else:
                 known = correspondence.identity_of_saved(item) if which else correspondence.identity(item)
                 variable = side.variable(item)

@@ -7,9 +7,10 @@ from functools import cached_property
 
 from tfinspect.matching.partition import Partition
 from tfinspect.model.description import Model, Variable
+from tfinspect.model.graph import LOOP
 from tfinspect.model.names import scope_and_leaf, split_counter
 from tfinspect.model.walks import reachable
-from tfinspect.model.wiring import ACTIVATIONS, Wiring
+from tfinspect.model.wiring import ACTIVATIONS, KERNEL, Wiring
 
 _NEAR = 4
 _API_NAMES = frozenset(
@@ -56,6 +57,18 @@ class Side:
             if labels:
                 found[index] = frozenset(labels)
         return found
+
+    @cached_property
+    def cells(self) -> set[str]:
+        """The kernels of recurrent cells: those that feed themselves, in a loop or in more steps than a tied layer."""
+        wiring = self.wiring
+        has_loops = any(step.op == LOOP for step in self.steps)
+        cells = {name for name, uses in wiring.uses.items() if uses[0][1] == "recurrent_kernel"}
+        for name, uses in wiring.uses.items():
+            may_recur = len(uses) > 2 or (has_loops and len(uses) == 1)
+            if may_recur and uses[0][1] == KERNEL and name in wiring.feeders_of(wiring.producers[uses[-1][0]]):
+                cells.add(name)
+        return cells
 
     @cached_property
     def follow_their_inputs(self) -> set[str]:
@@ -170,3 +183,20 @@ def same_places(
     if any(2 * union.count_mine(members) != len(members) for members in classes):
         return None
     return list(map(union.variables_in, classes))
+
+
+def telling_labels(mine: Side, theirs: Side) -> list[dict[int, frozenset[str]]]:
+    """The named inputs and outputs beside layers, where they tell look-alikes apart and both sides use one of them."""
+    by_shape: dict[Hashable, list[dict[int, frozenset[str]]]] = defaultdict(lambda: [{}, {}])
+    for which, side in enumerate((mine, theirs)):
+        for step, labels in side.labels().items():
+            by_shape[side.variable(side.homes[step][0][1]).shape][which][step] = labels
+    found: list[dict[int, frozenset[str]]] = [{}, {}]
+    for sides in by_shape.values():
+        everywhere = [frozenset.intersection(*side.values()) for side in sides if len(side) > 1]
+        common = frozenset().union(*everywhere)
+        own, saved = (frozenset().union(*side.values()) - common for side in sides)
+        if everywhere and own & saved:
+            for which, side_labels in enumerate(sides):
+                found[which] |= {step: labels - common for step, labels in side_labels.items()}
+    return found

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from tfinspect.matching.correspondence import Correspondence, known_as, unique_pairs
 from tfinspect.matching.edits.outline import Told
-from tfinspect.matching.sides import Side
+from tfinspect.matching.sides import Side, telling_labels
 from tfinspect.model.description import Model, Role, Variable
 from tfinspect.model.names import says_something
 
@@ -21,7 +21,7 @@ def what_names_tell(
     pins = _by_step(correspondence.pairs | correspondence.reshaped, mine, theirs)
     numbered_pins = _by_step(numbered, mine, theirs)
     scopes = _by_step(dict(_pairs_by_scope(correspondence)), mine, theirs)
-    labels = _telling_labels(mine, theirs)
+    labels = telling_labels(mine, theirs)
     return [
         {
             step: Told(
@@ -93,20 +93,3 @@ def _unchanged_scopes(
     for scope, (own, saved) in scopes.items():
         if own.keys() == saved.keys() and says_something([scope]) and not correspondence.names.is_generated(scope):
             yield from ((own[key], saved[key]) for key in own)
-
-
-def _telling_labels(mine: Side, theirs: Side) -> list[dict[int, frozenset[str]]]:
-    """The named inputs and outputs beside layers, where they tell look-alikes apart and both sides use one of them."""
-    by_shape: dict[Hashable, list[dict[int, frozenset[str]]]] = defaultdict(lambda: [{}, {}])
-    for which, side in enumerate((mine, theirs)):
-        for step, labels in side.labels().items():
-            by_shape[side.variable(side.homes[step][0][1]).shape][which][step] = labels
-    found: list[dict[int, frozenset[str]]] = [{}, {}]
-    for sides in by_shape.values():
-        everywhere = [frozenset.intersection(*side.values()) for side in sides if len(side) > 1]
-        common = frozenset().union(*everywhere)
-        own, saved = (frozenset().union(*side.values()) - common for side in sides)
-        if everywhere and own & saved:
-            for which, side_labels in enumerate(sides):
-                found[which] |= {step: labels - common for step, labels in side_labels.items()}
-    return found

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tfinspect.frameworks.graphs import ops
-from tfinspect.frameworks.graphs.clutter import forward_results, scalar_value
+from tfinspect.frameworks.graphs.clutter import scalar_value
 from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.idioms import ABSENT, Simplified
 from tfinspect.frameworks.graphs.layer_settings import layer_settings
@@ -31,11 +31,11 @@ _UNKNOWN = Static(0)
 
 
 def trace_forward(
-    graph: FlatGraph, backward: set[int], variables: Mapping[int, str], trainable: set[str]
+    graph: FlatGraph, backward: set[int], variables: Mapping[int, str], trainable: set[str], results: list[int]
 ) -> list[Step]:
-    """The layers that use these variable nodes, under the given names."""
+    """The layers that use these variable nodes, under the given names, on the way to `results`."""
     simple = Simplified(graph, backward)
-    live = reachable(forward_results(graph, backward), simple.inputs)
+    live = reachable(results, simple.inputs)
     order = dataflow_order(sorted(live), simple.sources_before)
     steps = _Tracer(graph, simple, variables, unfolded=set()).trace(order)
     # A weight that never meets data, as in a regression on constants, is placed by the ops that take it directly.

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from tensorboard.compat.proto.variable_pb2 import VariableDef
 
 from tfinspect.formats import slices
-from tfinspect.formats.frozen import is_float_array, is_variable_read
+from tfinspect.formats.frozen import TopLevelOp, frozen_weights
 from tfinspect.formats.graphs import GraphFile
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.formats.sniff import blaming
 from tfinspect.frameworks.graphs import ops
-from tfinspect.frameworks.graphs.clutter import backward_nodes
+from tfinspect.frameworks.graphs.clutter import backward_nodes, forward_results
 from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.forward import constant_digest, trace_forward
 from tfinspect.frameworks.graphs.lookups import is_dealt_by_mod
@@ -72,19 +72,22 @@ class MetaGraph:
         """The variable that each node holds, or holds a part of."""
         if not self.is_frozen:
             return {node: self._whole_name(node) for node in self.variable_nodes.values()}
-        flat = self.flat
-        values = {node: flat.attr(node, "value") for node in flat.nodes_of({"Const"}) if node < flat.size}
-        arrays = {node: flat.names[node] for node, value in values.items() if value and is_float_array(value.tensor)}
-        return dict(sorted((arrays | self.frozen_variables).items()))
+        return {self.flat.index[name]: name for name in self._frozen_weights}
+
+    @property
+    def variable_holders(self) -> dict[int, str]:
+        """The same, without the constants of a frozen graph that may have been constants all along."""
+        return {node: name for node, name in self.parameters.items() if self._frozen_weights.get(name, True)}
 
     @cached_property
-    def frozen_variables(self) -> dict[int, str]:
-        """The constants that are known to have been variables."""
-        flat = self.flat
-        reads = (node for node in flat.nodes_of({"Identity"}) if node < flat.size) if self.is_frozen else ()
-        sources = (flat.inputs[node] for node in reads if is_variable_read("Identity", flat.names[node]))
-        constants = (node for nodes in sources for node in nodes if flat.ops[node] == "Const" and node < flat.size)
-        return {node: flat.names[node] for node in constants if flat.attr(node, "value") is not None}
+    def _frozen_weights(self) -> dict[str, bool]:
+        flat, nodes = self.flat, []
+        for name, node in flat.index.items() if self.is_frozen else ():
+            value = flat.attr(node, "value") if flat.ops[node] == "Const" else None
+            nodes.append(
+                TopLevelOp(name, flat.top_level_ops[node], [flat.names[each] for each in flat.inputs[node]], value)
+            )
+        return frozen_weights(nodes)
 
     def form_of(self, node: int) -> tuple[Shape | None, str]:
         """The shape and type of a variable or a constant."""
@@ -117,7 +120,11 @@ class MetaGraph:
         variables = self._roles[0]
         weights = {node: name for node, name in self.parameters.items() if self._may_be_weight(variables[name])}
         trainable = {name for name in weights.values() if variables[name].trainable and not self.is_frozen}
-        return Wiring(trace_forward(self.flat, self.backward, weights, trainable), "TensorFlow", self.read_graph)
+        served = self.purposes.served if self.meta.object_graph_def.nodes else []
+        results = served or forward_results(self.flat, self.backward)
+        return Wiring(
+            trace_forward(self.flat, self.backward, weights, trainable, results), "TensorFlow", self.read_graph
+        )
 
     def _may_be_weight(self, variable: Variable) -> bool:
         is_only_named_like_a_slot = variable.role == Role.SLOT and variable.trainable and bool(self._trainable)

@@ -60,6 +60,20 @@ class Purposes:
         return found
 
     @cached_property
+    def served(self) -> list[int]:
+        """In a TF2 SavedModel, the results of the default signature, and of each other that uses further weights."""
+        flat, parameters = self._flat, self._meta.parameters
+        by_signature: dict[str, list[int]] = {}
+        for name, node in self.declared.items() if self._is_export else ():
+            by_signature.setdefault(name.rpartition("/")[0], []).append(node)
+        results, used = [], set[int]()
+        for name in sorted(by_signature, key=lambda name: name != "serving_default"):
+            if weights := (parameters.keys() & flat.upstream(by_signature[name])) - used:
+                results += by_signature[name]
+                used |= weights
+        return results
+
+    @cached_property
     def ends(self) -> list[int]:
         """The results that exist only to be fetched. In a TF2 SavedModel only the signatures count."""
         flat = self._flat
@@ -86,6 +100,7 @@ class Purposes:
         """The writes that are part of the model: to a recurrent state, a batch norm's statistics or a lookup table."""
         flat, variables = self._flat, self._meta.model.variables
         writes = flat.nodes_where(lambda op: op in ops.UPDATES or ("Scatter" in op and ops.is_bookkeeping(op)))
+        computed = self._from_data | flat.downstream(self._weights)
         others = set(self._meta.initializers.values())
         for node in writes + flat.nodes_of(ops.TABLE_FILLS):
             if node in others or node in self._restoring or node in self._backward or len(flat.inputs[node]) < 2:
@@ -93,7 +108,7 @@ class Purposes:
             target, value = flat.origin(flat.inputs[node][0]), flat.origin(flat.inputs[node][-1])
             variable = variables.get(flat.names[target])
             is_state = flat.ops[node] in ops.TABLE_FILLS or (variable is not None and variable.role == Role.WEIGHT)
-            is_loading = flat.ops[node] in ops.ASSIGNS and flat.ops[value] in ops.FED
+            is_loading = flat.ops[node] in ops.ASSIGNS and (flat.ops[value] in ops.FED or value not in computed)
             if not forward or (target in forward and is_state and not is_loading):
                 yield node
 

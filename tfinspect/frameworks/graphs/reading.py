@@ -38,7 +38,7 @@ class _Reader:
     def __init__(self, meta: MetaGraph) -> None:
         self._meta, self._flat = meta, meta.flat
         self._settings = Settings(meta.flat.functions, meta.meta.meta_info_def.stripped_op_list.op)
-        self._weights = meta.frozen_variables or meta.parameters
+        self._weights = meta.variable_holders
         self._origins: dict[int, int] = {}
         self._nodes: dict[int, Node] = {}
         self._shared: dict[object, Mapping[str, str]] = {}

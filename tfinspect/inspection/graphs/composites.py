@@ -152,7 +152,7 @@ class _Finder:
     def _projections_before(self, product: int) -> list[int]:
         """The linear layers that feed it and nothing else that has weights."""
         found = [index for index in self._before(product, 4) if self._is_projection(index)]
-        return [index for index in found if not any(self._steps[user].weights for user in self._after(index, 4))]
+        return [index for index in found if not any(self._steps[user].is_layer for user in self._after(index, 0))]
 
     def norms(self) -> Iterator[Composite]:
         """A scale, and perhaps an offset, on a tensor that was divided by its own spread."""
@@ -179,6 +179,8 @@ class _Finder:
         for _ in range(2):  # the ops that apply the scale and the offset, where those were worked out first
             users = {user for index in steps for user in self._wiring.consumers[index] if not self._steps[user].weights}
             steps |= {user for user in users if self._completes_norm(user, steps, scale)}
+        sources = {source for index in steps for source in self._wiring.producers[index]}
+        steps |= {mean for mean in self._of_op(sources, "Mean") if steps.issuperset(self._wiring.consumers[mean])}
         epsilons = [self._steps[index].constant for index in sorted(steps) if self._steps[index].constant is not None]
         settings = {"epsilon": f"{epsilons[0]:.6g}"} if epsilons else dict(self._steps[roots[-1]].settings)
         kind = _norm_over(self._node_setting(means[-1], "input 1")) if means else "LayerNormalization"

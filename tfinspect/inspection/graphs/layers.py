@@ -81,9 +81,8 @@ class _GraphLayers:
         self._before_weights = self._wiring.upstream(self._wiring.weighted)
 
     def layers(self) -> list[Layer]:
-        """A composite stands where its last step with weights does."""
         composites = find_composites(self._file.model, self._wiring, self._file.graph)
-        at = {max(each.steps, key=lambda index: (bool(self._steps[index].weights), index)): each for each in composites}
+        at = {self._place_of(composite): composite for composite in composites}
         home = {index: last for last, composite in at.items() for index in composite.steps}
         shown = [index for index in range(len(self._steps)) if home.get(index, index) == index and self._is_used(index)]
         numbers = {index: number for number, index in enumerate(shown)}
@@ -97,6 +96,11 @@ class _GraphLayers:
                 layer._replace(number=numbers[index], inputs=tuple(dict.fromkeys(inputs) if index in at else inputs))
             )
         return layers
+
+    def _place_of(self, composite: Composite) -> int:
+        """At its last step with weights. A cell stands at its first, since a loop's body may be listed late."""
+        steps = [index for index in composite.steps if self._steps[index].weights] or composite.steps
+        return min(steps) if "units" in composite.settings else max(steps)
 
     def _is_used(self, index: int) -> bool:
         """Not a loop's counter, nor the second mode of a batch norm, which is left with neither inputs nor weights."""
@@ -150,8 +154,9 @@ class _GraphLayers:
         settings = {name: value for name, value in step.settings.items() if (name, value) not in _UNSAID}
         op, shape = _USUAL_NAMES.get(step.op, step.op), self._shapes.get(step.nodes[-1])
         if step.weights and step.weights[0][0] in (KERNEL, "embeddings") and variables:
-            op = _WITH_WEIGHTS.get(op, op)
-            settings = _kernel_settings(op, variables.get(step.weights[0][1]) or (), step) | settings
+            kernel = variables.get(step.weights[0][1]) or ()
+            op = "EinsumDense" if op == "MatMul" and len(kernel) > 2 else _WITH_WEIGHTS.get(op, op)
+            settings = _kernel_settings(op, kernel, step) | settings
         elif node is not None and step.op != ops.BATCH_NORM and "padding" not in settings:
             settings = _constant_operands(node)
         is_one_dimensional = op.endswith("2D") and node is not None and self._is_one_dimensional(node)

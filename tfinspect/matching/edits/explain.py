@@ -37,6 +37,7 @@ def possible_sources(model: Sequence[Item], saved: Sequence[Item]) -> dict[Layer
         elif source is not None:
             dropped.append(source)
     _add_moves(sources, dropped)
+    _add_other_cells(sources, dropped)
     return sources
 
 
@@ -53,10 +54,11 @@ def _under_any_sweeps(search: Search, sweeps: Sequence[_Sweep], plain: Reading) 
 
 def _sweeps(mine: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[_Sweep]:
     """The changes that may have been made to the whole model at once."""
-    known = {layer.traits.activation for layer in theirs} | {""}
-    fresh = Counter(layer.traits.activation for layer in mine if layer.traits.activation not in known)
-    for activation, times in fresh.most_common(1):
-        if times > 1:
+    own, saved = (
+        Counter(layer.traits.activation for layer in side if layer.traits.activation) for side in (mine, theirs)
+    )
+    for activation, times in (own - saved).most_common(1):
+        if activation not in saved and min(times, (saved - own).total()) > 1:
             yield _Sweep(prices.ACTIVATION_SWEEP, Reading(new_activation=activation))
     if abs(sum(layer.traits.is_shared for layer in mine) - sum(layer.traits.is_shared for layer in theirs)) > 1:
         yield _Sweep(prices.SHARING_SWEEP, Reading(any_sharing=True))
@@ -81,6 +83,30 @@ def _add_moves(sources: dict[Layer, list[Layer | None]], dropped: Sequence[Layer
             sources[layer].append(saved)
             for follower, saved_follower in zip(layer.followers, saved.followers, strict=False):
                 sources[follower].append(saved_follower)
+
+
+def _add_other_cells(sources: dict[Layer, list[Layer | None]], dropped: Sequence[Layer]) -> None:
+    """A lone cell is as like an encoder as its decoder, which differ only in where their first state comes from.
+
+    So if either side has a cell left over, its look-alikes may be that one, and likewise their embeddings.
+    """
+    new = [layer for layer in sources if None in sources[layer]]
+    if not any(layer.is_cell and not layer.traits.is_idle for layer in (*dropped, *new)):
+        return
+    spare = [layer for layer in dropped if _is_cell_or_embedding(layer)]
+    for layer in filter(_is_cell_or_embedding, sources):
+        matched = [saved for saved in sources[layer] if saved is not None]
+        sources[layer] += [saved for saved in spare if saved.shape == layer.shape][:_MOST_MOVES]
+        for rival in new[:_MOST_MOVES]:
+            if rival.shape == layer.shape and _is_cell_or_embedding(rival):
+                sources[layer].append(None)
+                sources[rival] += matched
+
+
+def _is_cell_or_embedding(layer: Layer) -> bool:
+    told = layer.traits.told
+    is_told = told.pin or told.numbered_pin or told.scope or told.is_new or layer.traits.is_idle
+    return (layer.is_cell or layer.traits.op == "Gather") and not is_told
 
 
 def _likenesses(layer: Layer) -> Iterator[Hashable]:

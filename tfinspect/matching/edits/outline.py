@@ -21,7 +21,8 @@ class Traits(NamedTuple):
     rank: int  # of its main weight; below 2 it follows other layers, as a norm or a bias does
     window: Hashable  # the part of its shape that is neither of the widths
     width: int | None  # of its output; None if that only follows from other layers
-    resizes: bool  # its input has another width
+    input_width: int | None
+    resizes: bool  # the two differ
     ports: tuple[str, ...]
     activation: str  # which may come only after its norm
     settings: tuple[tuple[str, str], ...]
@@ -49,6 +50,7 @@ class Layer:
     traits: Traits
     shape: Shape  # of its main weight
     followers: list[Layer]  # the norms and biases straight after it
+    is_cell: bool  # it is recurrent
     is_attached: bool = False  # it is such a follower of a kernel
     block: int | None = None  # the skeleton of the innermost block around it
 
@@ -175,6 +177,7 @@ class _Outliner:
             rank=len(shape),
             window=window,
             width=None if main.name in side.follow_their_inputs else width,
+            input_width=width_in,
             resizes=width_in != width,
             ports=tuple(port for port, _ in weights),
             activation=step.activation,
@@ -185,7 +188,7 @@ class _Outliner:
             is_idle=main.idle,
             told=self._told.get(index, Told()),
         )
-        return Layer(index, weights, traits, shape, [])
+        return Layer(index, weights, traits, shape, [], is_cell=main.name in side.cells and not side.is_list)
 
     def _split_shape(self, step: Step, weights: list[tuple[str, str]]) -> tuple[Hashable, int | None, int | None]:
         """The window, the width of the input and the width of the output."""
@@ -196,7 +199,7 @@ class _Outliner:
         if port == "recurrent_kernel":
             return shape[1] // max(shape[0], 1), next(iter(shapes.get("kernel", ())), None), shape[0]
         if "/" in port or sum(len(each) > 1 for each in shapes.values()) > 1:  # a layer that holds several
-            return (), hash(shape), hash(shape)
+            return shape[:-1], shape[-1], shape[-1]
         if step.op == "Gather":
             return shape[:-1], None, shape[-1]
         if step.op.startswith("Depthwise"):

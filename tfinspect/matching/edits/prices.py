@@ -64,7 +64,8 @@ def _activation_price(mine: Traits, theirs: Traits, reading: Reading) -> int:
     is_swept = reading.any_activations or bool(theirs.activation and mine.activation == reading.new_activation != "")
     if mine.activation == theirs.activation or is_swept:
         return 0
-    return LOOKS_REPLACED if mine.is_replaceable and theirs.is_replaceable else EDIT
+    is_replaceable = mine.is_replaceable and theirs.is_replaceable
+    return LOOKS_REPLACED if is_replaceable or mine.input_width != theirs.input_width else EDIT
 
 
 def _shape_price(mine: Traits, theirs: Traits, reading: Reading) -> int:
@@ -77,7 +78,7 @@ def _shape_price(mine: Traits, theirs: Traits, reading: Reading) -> int:
         and mine.width != theirs.width
         and not is_scaled(mine.width, theirs.width, reading.scale)
     ):
-        price += EDIT if mine.rank > 1 else HINT
+        price += EDIT + HINT if mine.rank > 1 else HINT  # the next layer changes too
     if mine.ports != theirs.ports:
         price += HINT
     return price
@@ -92,16 +93,17 @@ def likely_scale(mine: Sequence[Layer], theirs: Sequence[Layer]) -> float:
     own, saved = ([layer.traits.width for layer in side if layer.traits.width] for side in (mine, theirs))
     if not own or not saved or Counter(own) == Counter(saved):
         return 0.0
-    counts, saved_widths = Counter(own), set(saved)
+    fresh, gone = Counter(own) - Counter(saved), Counter(saved) - Counter(own)
 
-    def explained(scale: float) -> int:
-        return sum(
-            number for width, number in counts.items() if any(is_scaled(width, each, scale) for each in saved_widths)
-        )
+    def changes_explained(scale: float) -> int:
+        arrived = (fresh[width] for width in fresh if any(is_scaled(width, old, scale) for old in set(saved)))
+        left = (gone[old] for old in gone if any(is_scaled(width, old, scale) for width in set(own)))
+        return sum(arrived) + sum(left)
 
     scales = [scale for scale in (own[0] / saved[0], max(own) / max(saved)) if abs(scale - 1) > _ROUNDING]
-    best = max(scales, key=explained, default=0.0)
-    return best if explained(best) > 1 else 0.0
+    best, saved_widths = max(scales, key=changes_explained, default=0.0), set(saved)
+    scaled = [width for width in own if any(is_scaled(width, old, best) for old in saved_widths)]
+    return best if len(scaled) > 1 else 0.0
 
 
 def _settings_price(mine: Traits, theirs: Traits) -> int:

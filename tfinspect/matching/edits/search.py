@@ -10,7 +10,7 @@ among two, three explanations cost one edit each, so no layer is sure:
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, product
+from itertools import product
 from typing import NamedTuple
 
 from tfinspect.matching.edits import prices
@@ -95,6 +95,7 @@ class Search:
     ) -> Explanations:
         own, saved = Places(mine, reading, is_whole_model), Places(theirs, reading, is_whole_model)
         goal = len(own.places) - 1, len(saved.places) - 1
+        may_be_cut = is_whole_model and _may_be_cut_off(own.layers, saved.layers)
 
         def moves_from(state: State) -> Iterator[Move]:
             here, there = state
@@ -114,7 +115,8 @@ class Search:
                 if paired is not None:
                     part = _Part(paired, place.first_layer, saved_place.first_layer)
                     yield paired.price, (place.following, saved_place.following), part
-            elif is_whole_model and state != goal:  # the rest of one side was cut off, or added, as one edit
+            elif may_be_cut and state != goal and place.first_layer and saved_place.first_layer:
+                # The rest of one side was cut off, or added, as one edit.
                 rest = own.layers[place.first_layer :], saved.layers[saved_place.first_layer :]
                 self._budget.spend(len(rest[0] + rest[1]) // 50)
                 dropped = (
@@ -184,7 +186,12 @@ class Search:
             for bit, branch in free:
                 if _could_pair(own[done].layers, branch.layers, reading):
                     part = self._pair_branches(own[done], branch, reading)
-                    yield part.explanations.price, (done + 1, taken | bit), part
+                    is_fed_otherwise = len({own[done].input_width, branch.input_width} - {None}) > 1
+                    yield (
+                        part.explanations.price + (prices.HINT if is_fed_otherwise else 0),
+                        (done + 1, taken | bit),
+                        part,
+                    )
 
         rest, near = near_moves((0, 0), (len(own), everything), moves_from, MARGIN, self._budget)
         return Explanations(price + rest, _collect([*near, *((0, each) for each in said)]))
@@ -223,15 +230,19 @@ class _Branch(NamedTuple):
     numbers: range  # of its layers, within the block
     look: int
     price: int  # of adding or removing it
+    input_width: int | None  # if that tells it from another branch of its block
 
 
 def _branches_of(block: Block, reading: Reading, is_first: bool) -> list[_Branch]:
     layers = [list(layers_in(branch)) for branch in block.branches]
-    starts = accumulate(map(len, layers), initial=0)
-    return [
-        _Branch(items, own, range(start, start + len(own)), look_of(items), price_of_branch(items, reading, is_first))
-        for items, own, start in zip(block.branches, layers, starts, strict=False)
-    ]
+    widths = [own[0].traits.input_width for own in layers]
+    are_fed_differently = len(set(widths)) > 1
+    branches, start = [], 0
+    for items, own, width in zip(block.branches, layers, widths, strict=True):
+        numbers, price = range(start, start + len(own)), price_of_branch(items, reading, is_first)
+        branches.append(_Branch(items, own, numbers, look_of(items), price, width if are_fed_differently else None))
+        start += len(own)
+    return branches
 
 
 def _could_pair(mine: Sequence[Layer], theirs: Sequence[Layer], reading: Reading) -> bool:
@@ -241,6 +252,17 @@ def _could_pair(mine: Sequence[Layer], theirs: Sequence[Layer], reading: Reading
         return {prices.pin_of(each.traits.told, reading) or (each.traits.op, each.traits.rank) for each in layers}
 
     return not kinds(mine).isdisjoint(kinds(theirs))
+
+
+def _may_be_cut_off(mine: Sequence[Layer], theirs: Sequence[Layer]) -> bool:
+    """Whether the shorter model ends like a hidden layer of the longer, as a feature extractor does."""
+    shorter, longer = sorted(([layer for layer in side if layer.traits.rank > 1] for side in (mine, theirs)), key=len)
+    if not shorter:
+        return False
+    is_alike = [
+        (layer.traits.op, layer.traits.width) == (shorter[-1].traits.op, shorter[-1].traits.width) for layer in longer
+    ]
+    return any(is_alike) and not is_alike[-1]
 
 
 def _is_hidden(block: Block) -> bool:
