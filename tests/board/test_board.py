@@ -79,7 +79,8 @@ def test_each_view_on_the_demo(demo_board):
         expect(frame.get_by_role("row", name="Variable_2 ")).to_contain_text("kernel of the 2nd Conv2D")
         frame.get_by_role("button", name="Variable_2", exact=True).press("Enter")
         expect(frame.get_by_role("img", name="Filters")).to_be_visible()
-        frame.get_by_role("button", name="shape").click(click_count=2)
+        frame.get_by_role("button", name="shape").click()
+        frame.get_by_role("button", name="shape ▲").click()
         expect(frame.get_by_role("row").nth(1)).to_contain_text("[3136,1024]")
 
         frame.get_by_role("tab", name="Variables").press("ArrowRight")

@@ -104,13 +104,13 @@ def kinds(tmp_path_factory):
         save(net())
         with session_of(net()) as (session, _):
             session.run(v1.global_variables_initializer())
-            frozen = v1.graph_util.convert_variables_to_constants(session, session.graph_def, ["out"])
+            graph = session.graph_def
             v1.summary.FileWriter("run", session.graph).close()
             ends = ([session.graph.get_tensor_by_name(name)] for name in ("x:0", "out:0"))
             Path("m.tflite").write_bytes(v1.lite.TFLiteConverter.from_session(session, *ends).convert())
         shutil.copy(next(Path("run").iterdir()), "events")
-        tf.io.write_graph(frozen, ".", "frozen.pb", as_text=False)
-        tf.io.write_graph(frozen, ".", "frozen.pbtxt")
+        tf.io.write_graph(graph, ".", "graph.pb", as_text=False)
+        tf.io.write_graph(graph, ".", "graph.pbtxt")
         np.save("w.npy", np.ones(2))
         np.savez("w.npz", a=np.ones(2))
         stack(keras, "a").save("m.keras")
@@ -147,8 +147,8 @@ def test_other_formats_are_named(kinds, cli, monkeypatch, command, name, said):
 @pytest.mark.parametrize(
     ("command", "name", "other"),
     [
-        ("ls", "frozen.pb", "graph"),
-        ("stats", "frozen.pbtxt", "graph"),
+        ("ls", "graph.pb", "graph"),
+        ("stats", "graph.pbtxt", "graph"),
         ("ls", "events", "logs"),
         ("ls", "run", "logs"),
         ("logs", "m.keras", "ls"),

@@ -5,6 +5,7 @@ import pytest
 import tfinspect
 from tests.data import CORPUS, corpus_with, needs_data
 from tfinspect.formats.graphs import read_graph
+from tfinspect.formats.protos import CompactGraph
 
 
 @corpus_with("tensors")
@@ -25,7 +26,7 @@ def test_checkpoint_lists_and_reads_bit_for_bit(item, truth, cli):
 @corpus_with("nodes")
 def test_graph_has_the_nodes_that_tensorflow_counts(item, truth):
     for name, expected in {truth["graph"]: truth, **truth.get("other_graphs", {})}.items():
-        assert len(read_graph(str(item / name)).meta.graph_def.node) == expected["nodes"]
+        assert len(CompactGraph.FromString(read_graph(str(item / name)).graph_def).node) == expected["nodes"]
 
 
 @needs_data

@@ -73,7 +73,7 @@ def test_a_wrappers_numbered_weights_are_not_taken_for_new():
     built(tf_keras, "wrapper", "plain").save_weights("ckpt")
     built(keras, "wrapper", "plain").save("m.keras")
     with pytest.raises(RefusedError, match="which saved weights are rescaled/0 and rescaled/1"):
-        tfinspect.fix("ckpt", "m.keras", "o.keras")
+        tfinspect.fix("ckpt", "m.keras", "o.keras", by_order=True)
 
 
 @pytest.mark.parametrize("state", ["plain", "frozen"])

@@ -71,6 +71,7 @@ def test_slots_of_uneven_shapes_are_never_guessed(name, tmp_path):
 @pytest.mark.parametrize("kind", ["lora", "int8", "int4+lora"])
 @pytest.mark.parametrize(("form", "out"), [("weights.h5", "weights.h5"), ("keras", "h5"), ("whole.h5", "weights.h5")])
 def test_layers_that_save_themselves_are_repaired_between_formats(kind, form, out, tmp_path):
+    LIBRARIES[0].utils.set_random_seed(0)  # how far rounding to four bits moves the outputs depends on the kernel
     recipe = catalog.layer_recipes(LIBRARIES[0], "Dense")[kind]
     assert promises.try_insertion(recipe, form, out, tmp_path) == ("edited", [])
 

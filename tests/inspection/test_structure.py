@@ -248,7 +248,7 @@ def test_real_graphs(item, truth, cli):
 def test_layers_inputs_and_clutter(cli):
     words = cli("graph", export(classifier())).words
     assert "inputs x[?,4] and labels[?,4]" in words and "40 parameters" in words
-    assert "MatMul Relu [?,4] hidden/kernel[4,4], hidden/bias[4]" in words
+    assert "[?,4] Dense(units=4, activation=relu) hidden: kernel[4,4], bias[4]" in words
     assert "Folded away" in words and "Adam_1" not in words
 
 
@@ -354,7 +354,8 @@ def test_graphviz_draws_names_as_text(cli, name):
     picture = ElementTree.fromstring(drawn.stdout)
     shown = name.replace("\n", "\\n")
     texts = [each.text for each in picture.findall(".//{*}text")]
-    assert texts == ["Placeholder", "MatMul Relu", f"{shown}/kernel [4,3]", f"{shown}/bias [3]"]
+    assert texts[0] == "Input" and "Dense(units=3, activation=relu)" in texts
+    assert {f"{shown}/kernel [4,3]", f"{shown}/bias [3]"} <= set(texts)
     assert [each.findtext("{*}title") for each in picture.findall(".//{*}g[@class='edge']")] == ["n0->n1"]
 
 

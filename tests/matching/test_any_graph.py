@@ -107,7 +107,8 @@ def test_real_graphs_renamed_and_shuffled(item, truth):
     old_names = disguise(graph, "disguised.meta")
     diff = tfinspect.compare_graphs(graph, "disguised.meta")
     assert diff.same is not False
-    used = {name for each in tfinspect.graph("disguised.meta").layers for name in each.variables} & old_names.keys()
+    used = {name for each in tfinspect.graph(graph).layers for name in each.variables}
+    used = {new for new, old in old_names.items() if old in used}
     assert used.isdisjoint(diff.ambiguous)
     if not read_graph(str(graph)).meta.object_graph_def.nodes:  # whose variables go by other names than their ops
         assert used <= set(diff.renamed.values())

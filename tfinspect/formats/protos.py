@@ -52,6 +52,7 @@ _MESSAGES = {
 def _declare() -> Any:
     field_type: Any = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="tfinspect/formats.proto", package="tfinspect")
+    file.syntax, file.edition = "editions", descriptor_pb2.EDITION_2023  # in which a string must be valid UTF-8
     imported = meta_graph_pb2.DESCRIPTOR
     file.dependency.append(imported.name)
     for name in ("attr_value", "op_def", "tensor", "tensor_shape", "versions"):

@@ -16,6 +16,7 @@ from tfinspect.formats.versions import Version, changed, version_on_disk
 from tfinspect.model.errors import AccessError
 
 _START_BYTES = 1 << 12  # holds an event file's first events with their times, which no other file has
+_READ_AHEAD = 1 << 13  # small, so that a few bytes of a file in a bucket cost no more
 _NO_WAITING = getattr(os, "O_NONBLOCK", 0)  # a pipe may have taken the file's place
 
 
@@ -38,11 +39,11 @@ class Snapshot:
         try:
             with self._open() as source:
                 if isinstance(source, _DiskFile) and not self._needs_versions:
-                    yield io.BufferedReader(source)
+                    yield io.BufferedReader(source, _READ_AHEAD)
                     return
                 raw: Any = _CheckedFile(self, source)
                 try:
-                    yield io.BufferedReader(raw)
+                    yield io.BufferedReader(raw, _READ_AHEAD)
                 except Exception:
                     raw.raise_any_failure()
                     raise

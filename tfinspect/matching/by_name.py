@@ -105,6 +105,8 @@ def withhold_shifted_layers(correspondence: Correspondence, named: Mapping[str, 
         kernel = weights[0]
         if kernel.name in named or correspondence.names.is_generated(known_as(kernel)):
             continue
+        if scope in spare.get(kernel.shape, ()):  # only the kernel's last word has changed
+            continue
         family = _NUMBER.sub("#", scope)
         others = (other for other in spare.get(kernel.shape, ()) if other != scope)
         rivals = [other for other in others if (scope in theirs and other in mine) or _NUMBER.sub("#", other) == family]

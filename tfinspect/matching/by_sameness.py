@@ -9,6 +9,7 @@ from tfinspect.matching.sides import Side, Union, same_places, telling_labels
 from tfinspect.matching.ties import TieBreaker
 from tfinspect.matching.unchanged import changed_places
 from tfinspect.model.description import Model
+from tfinspect.model.graph import Graph
 from tfinspect.model.wiring import ACTIVATIONS
 
 
@@ -32,8 +33,8 @@ def match_same_graph(correspondence: Correspondence) -> None:
     if graphs is None or len(graphs[0].nodes) != len(graphs[1].nodes):
         return
     handles = shared_handles(*graphs)
-    inputs = {node.handle for node in graphs[1].nodes.values() if node.handle and not node.inputs}
-    if len(inputs & handles) > 1 and inputs - handles:  # one label among several may be a new task, not a new name
+    saved_inputs, inputs = map(_named_inputs, graphs)
+    if len(inputs & saved_inputs) > 1 and inputs - saved_inputs:  # one label of several may be a new task, not a name
         return
     identities = correspondence.identity_of_saved, correspondence.identity
     labels = [labels_of(graph, handles, identity) for graph, identity in zip(graphs, identities, strict=True)]
@@ -45,6 +46,10 @@ def match_same_graph(correspondence: Correspondence) -> None:
     for sources, names in places.values():
         if len(set(names)) == len(set(sources)) == 1 and correspondence.may_pair(names[0], sources[0]):
             correspondence.pair(names[0], sources[0], Evidence.WIRING)
+
+
+def _named_inputs(graph: Graph) -> set[str]:
+    return {node.handle for node in graph.nodes.values() if node.handle and not (node.inputs or node.parameters)}
 
 
 def match_same_layers(correspondence: Correspondence, mine: Side, theirs: Side) -> bool:

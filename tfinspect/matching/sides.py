@@ -71,6 +71,17 @@ class Side:
         return cells
 
     @cached_property
+    def reversed_steps(self) -> set[int]:
+        """The steps that see a sequence from its end, as the backward half of a bidirectional layer does."""
+        found: set[int] = set()
+        for index, step in enumerate(self.steps):
+            sources = [source for source in self.wiring.producers[index] if self.steps[source].op != LOOP]
+            gets_reversed = bool(sources) and found.issuperset(sources)
+            if gets_reversed != step.op.startswith("Reverse"):
+                found.add(index)
+        return found
+
+    @cached_property
     def follow_their_inputs(self) -> set[str]:
         """The norms after a concatenation, whose width is the sum of others."""
         wiring = self._model.wiring

@@ -41,7 +41,11 @@ def make_report(diagnosis: Diagnosis, advises: bool = True) -> Report:
         ),
         wiring=diagnosis.model.wiring,
         inputs=diagnosis.inputs,
-        saved_names={each.key: each.name for each in saved.model.variables.values() if each.aliases and each.key},
+        saved_names={
+            each.key: each.name
+            for each in saved.model.variables.values()
+            if each.aliases and each.key and not each.derivation
+        },
         failures=diagnosis.failures,
         notes=tuple(explainer.notes()),
         advice=advice,

@@ -1,5 +1,7 @@
 """`check`, `fix` and `restore`."""
 
+from __future__ import annotations  # so that a signature can be read before `Verification` is imported
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace

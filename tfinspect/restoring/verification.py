@@ -125,7 +125,7 @@ class _Comparison:
         if variable.role != Role.WEIGHT and variable.slot.endswith(AVERAGE):  # which starts as a copy of its weight
             others = [each for each in others if each.role != Role.WEIGHT]
         digest = _digest(value)
-        options = (*self._candidates(variable), *others)
+        options = [each for each in (*self._candidates(variable), *others) if each is not source]
         return next((each for each in options if self._digest_of(each, variable.dtype) == digest), None)
 
     def _table_holder(self, table: Variable, source: Variable | None, tensors: list[Array]) -> Variable | None:

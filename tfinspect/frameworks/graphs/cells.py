@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfinspect.model.description import Derivation, Model, Variable
 from tfinspect.model.tensors import Array
-from tfinspect.model.wiring import BIAS, KERNEL, Step, Wiring
+from tfinspect.model.wiring import ANY_PORT, BIAS, KERNEL, Step, Wiring
 
 
 class _Gate(NamedTuple):
@@ -39,14 +39,22 @@ def with_cells_for(layered: Model, model: Model) -> Model:
         fused = {weight for gate in cell.gates for _, weight in wiring.steps[gate.step].weights} if cell else set()
         if cell and all(each in variables and variables[each].key for each in fused):
             converted = _converted(cell, wiring, variables)
+            first = uses[0][0]
             for weight in fused:
                 del variables[weight]
-                for step, _ in wiring.uses[weight]:
-                    steps[step] = replace(steps[step], weights=[], activation="")
+                for step, _ in wiring.uses[weight]:  # the first stands for every gate and time step
+                    steps[step] = Step("Identity", [(ANY_PORT, first)])
             variables |= {each.name: each for each in converted.values()}
             weights = [(port, each.name) for port, each in converted.items()]
-            steps[wiring.uses[name][0][0]] = Step(cell.op, steps[uses[0][0]].inputs, weights)
-    return replace(model, variables=variables, wiring=Wiring(steps))
+            steps[first] = Step(cell.op, wiring.steps[first].inputs, weights)
+    return replace(model, variables=variables, wiring=_without_dead_ends(Wiring(steps), wiring))
+
+
+def _without_dead_ends(wiring: Wiring, original: Wiring) -> Wiring:
+    """Detach the steps that no longer lead anywhere, as those do that fed a later time step."""
+    ends = [index for index, users in enumerate(original.consumers) if not users]
+    needed = wiring.upstream([*ends, *wiring.weighted])
+    return Wiring([step if index in needed else replace(step, inputs=[]) for index, step in enumerate(wiring.steps)])
 
 
 def _converted(cell: _Cell, wiring: Wiring, variables: dict[str, Variable]) -> dict[str, Variable]:

@@ -144,7 +144,7 @@ class _GraphLayers:
         step = self._steps[index]
         if step.op in ("Add", "Mul") and not step.weights:
             return len(step.inputs) > 1 and index in self._before_weights
-        if step.op == "Mean":
+        if step.op in ("Mean", "Max", "Sum"):
             return index in self._before_weights and step.nodes[0] not in self._file.graph.training
         return bool(step.weights) or any(word in step.op for word in _STRUCTURAL)
 
@@ -206,6 +206,8 @@ def _constant_operands(node: Node) -> dict[str, str]:
     constants = {name: text for name, text in node.settings.items() if name.startswith(("input ", "constant"))}
     if node.op in _ARITHMETIC:
         return {"x" if name == "input 0" else "y": text for name, text in constants.items()}
+    if node.op in ops.FED:
+        return {"default": constants["input 0"]} if "input 0" in constants else {}
     if node.op in ops.REDUCTIONS or node.op == "Concat":
         return {"axis": " and ".join(constants.values())} if constants else {}
     return constants

@@ -172,6 +172,9 @@ class _Outliner:
         shape = main.shape or ()
         window, width_in, width = self._split_shape(step, weights)
         is_hidden = index in side.before_weights
+        settings = dict(step.settings)
+        if weights[0][0] == "recurrent_kernel":
+            settings["go_backwards"] = str(index in side.reversed_steps)
         traits = Traits(
             op="MatMul" if step.op == "Einsum" and len(shape) == 2 else step.op,
             rank=len(shape),
@@ -181,7 +184,7 @@ class _Outliner:
             resizes=width_in != width,
             ports=tuple(port for port, _ in weights),
             activation=step.activation,
-            settings=tuple(step.settings.items()),
+            settings=tuple(settings.items()),
             is_replaceable=is_hidden and (is_nested or width_in == width),
             is_shared=len(side.wiring.uses[main.name]) > 1,
             is_transposed_too=main.name in side.used_both_ways,

@@ -171,7 +171,7 @@ class SessionTarget(SaverTarget):
 def _reason(error: Any) -> str:
     """TensorFlow's message, without the stack of the op that it puts first."""
     lines = [line for line in error.message.splitlines() if line and not line[0].isspace()]
-    ignored = ("MetaGraph execution error", "Detected at", "Node:", "Original stack")
+    ignored = ("Graph execution error", "Detected at", "Node:", "Original stack")
     return next((line for line in lines if not line.startswith(ignored)), type(error).__name__)
 
 
