@@ -43,6 +43,7 @@ bench: .venv/installed .venv-backends/installed
 	$(BIN)/python -m benchmarks.promises --keras-2 layers optimizers applications
 	KERAS_BACKEND=jax $(BACKENDS)/python -m benchmarks.promises layers optimizers backbones
 	KERAS_BACKEND=torch $(BACKENDS)/python -m benchmarks.promises layers optimizers backbones
-	$(BIN)/python -m benchmarks.matching --first 8000 --count 720
-	$(BIN)/python -m benchmarks.matching --keras --first 8000 --count 756
+	$(BIN)/python -m benchmarks.matching graphs --first 8000 --count 741
+	$(BIN)/python -m benchmarks.matching keras --first 8000 --count 1188
+	$(BIN)/python -m benchmarks.matching architectures --first 8000 --count 120
 	$(BIN)/python -m benchmarks.speed

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tfinspect.restoring.report import Repaired, Report, Status, Verdict
     from tfinspect.views.recording import record, write_html
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "DamageError",

@@ -62,7 +62,7 @@ for command in (
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our blocks are small, and we bring our own threads
-    gc.set_threshold(1_000_000)  # graphs are many small objects and no cycles; collecting them would double the time
+    gc.set_threshold(5_000_000)  # graphs are many small objects and no cycles; collecting them would double the time
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished output is removed
     codecs.register_error("plain", _in_plain_letters)
     for stream in (sys.stdout, sys.stderr):

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 
@@ -23,6 +23,7 @@ from tfinspect.model.tensors import (
     Shape,
     TensorInfo,
     TensorStore,
+    Watch,
     box_shape,
     bytes_of,
     fixed_size,
@@ -30,6 +31,7 @@ from tfinspect.model.tensors import (
 
 VERSION = 1
 MAX_SHARDS = 100_000  # the file names have five digits
+_SMALL_BYTES = 1 << 16  # opening the file costs more than reading so much
 
 
 def shard_path(prefix: str, shard: int, shards: int) -> str:
@@ -117,6 +119,31 @@ class Bundle(TensorStore):
             Damage(self._shortfall(shard), tuple(keys), "NotFoundError" if short[shard] is None else "OutOfRangeError")
             for shard, keys in hit.items()
         ]
+
+    def verify(self, keys: Iterable[str], watch: Watch | None = None) -> list[Damage]:
+        """Small tensors are read first, with each shard opened once. Any that is not sound is read again by itself."""
+        unread = dict.fromkeys(keys)
+        for shard, entries in self._small_entries(unread).items():
+            with suppress(InputError), storage.snapshot(self._shards[shard], AnyVersion).reading() as file:
+                for key, entry in entries.items():
+                    file.seek(entry.offset)
+                    data = memoryview(file.read(entry.size))
+                    if len(data) == entry.size and crc.mask(crc.extend(data, 0)) == entry.crc32c:
+                        del unread[key]
+                        if watch:
+                            watch(key, self.infos[key].dtype, data)
+        return super().verify(unread, watch)
+
+    def _small_entries(self, keys: Iterable[str]) -> dict[int, dict[str, Message]]:
+        """By shard, those of the keys that are small plain arrays."""
+        found: dict[int, dict[str, Message]] = defaultdict(dict)
+        for key in () if self._big_endian else keys:
+            info = self.infos[key]
+            if not info.slices and 0 < info.nbytes == fixed_size(info.shape, info.dtype) <= _SMALL_BYTES:
+                entry = self._entries(key)[0]
+                if 0 <= entry.offset <= self._data[entry.shard_id].size:
+                    found[entry.shard_id][key] = entry
+        return found
 
     def _require_unchanged(self, shard: int) -> None:
         self._index.require_unchanged()

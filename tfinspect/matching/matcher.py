@@ -81,7 +81,8 @@ def _match_by_wiring(correspondence: Correspondence, mine: Side, theirs: Side, n
     may_be_unedited = not numbered and not mine.is_list
     if may_be_unedited:
         match_identical(correspondence)
-        if correspondence.open_variables() and correspondence.free_variables():
+        is_same_size = len(mine.wiring.uses) == len(theirs.wiring.uses) or len(mine.variables) == len(theirs.variables)
+        if is_same_size and correspondence.open_variables() and correspondence.free_variables():
             match_same_graph(correspondence)
     has_open = any(variable.name in mine.wiring.uses for variable in correspondence.open_variables())
     if not has_open or not any(variable.name in theirs.wiring.uses for variable in correspondence.free_variables()):

@@ -100,6 +100,7 @@ class Names:
 
     def __init__(self, names: Iterable[str], defaults: Collection[str] = ()) -> None:
         self._generated: set[str] = set()
+        self._stems: dict[str, tuple[str, ...]] = {}
         names = list(names)
         bases = {word: split_counter(word)[0] for word in words_in(names)}
         usual = {base for base in set(bases.values()) if is_default(base) or base in defaults}
@@ -131,6 +132,11 @@ class Names:
 
     def stem(self, name: str) -> tuple[str, ...]:
         """The name's components without the counters that were generated."""
+        if name not in self._stems:
+            self._stems[name] = self._stem(name)
+        return self._stems[name]
+
+    def _stem(self, name: str) -> tuple[str, ...]:
         stem = []
         while name:
             scope, leaf = scope_and_leaf(name)

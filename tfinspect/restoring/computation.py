@@ -38,11 +38,10 @@ def compare_computations(correspondence: Correspondence) -> tuple[Computation, t
     weights = [name for name in mine.uses if correspondence.stands_alone(name)]
     has_new = any(correspondence.is_open(name) and name not in correspondence.doubts for name in weights)
     has_other_layers = is_reshaped or len(mine.uses) != len(theirs.uses)
-    if correspondence.graphs is None:
-        is_different = sentences or is_reshaped or (has_new and has_other_layers)
-        return Computation.DIFFERS if is_different else Computation.UNKNOWN, _first_few(sentences)
     if has_other_layers and has_new:  # then the causes say what was edited
         return Computation.DIFFERS, _first_few(sentences)
+    if correspondence.graphs is None:
+        return Computation.DIFFERS if sentences or is_reshaped else Computation.UNKNOWN, _first_few(sentences)
 
     old, new = correspondence.graphs
     found = [each for each in differences(correspondence) if _bears_on_predictions(each, old, new)]

@@ -32,7 +32,7 @@ def with_cells_for(layered: Model, model: Model) -> Model:
     if wiring is None or not any(each.is_recurrent and each.aliases for each in layered.variables.values()):
         return model
     variables, steps = dict(model.variables), list(wiring.steps)
-    for name, uses in wiring.uses.items():
+    for uses in wiring.uses.values():
         reader = _Reader(wiring)
         # An unrolled cell's first step has constants for its state, so a later one shows more.
         cell = next(filter(None, (reader.cell(step) for step, port in uses[:2][::-1] if port == KERNEL)), None)
