@@ -73,6 +73,19 @@ def test_two_stacked_fused_cells(kind, run):
     assert_repairs("old", output, rewrite(layer(return_sequences=True), layer()), SEQUENCES)
 
 
+def test_a_decoder_whose_input_goes_round_the_loop_too():
+    def forward(x):
+        cell = legacy_cells.BasicRNNCell(4)
+
+        def step(time, given, state):
+            return time + 1, x[:, tf.minimum(time + 1, 4)], cell(given, state)[1]
+
+        start = (0, x[:, 0], cell.zero_state(tf.shape(x)[0], tf.float32))
+        return head(v1.while_loop(lambda time, *_: time < 5, step, start)[2])
+
+    assert_repairs("old", saved_output(forward, SEQUENCES), rewrite(layers.SimpleRNN(4)), SEQUENCES)
+
+
 def test_bidirectional_lstm():
     def forward(x):
         states = v1.nn.bidirectional_dynamic_rnn(CELLS["lstm"][0](), CELLS["lstm"][0](), x, dtype=tf.float32)[1]

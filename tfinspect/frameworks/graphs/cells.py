@@ -120,8 +120,6 @@ class _Reader:
 
     def _is_state(self, source: int, layer: int) -> bool:
         """Whether this operand is the cell's own earlier output: around a loop, or from the step unrolled before."""
-        if self._steps[source].op == "Loop":
-            return True
         kernel = self._steps[layer].weights[0][1]
         return kernel in {name for _, name in self._steps[source].weights} or (
             not self._steps[source].weights and kernel in self._wiring.feeders_of([source])
