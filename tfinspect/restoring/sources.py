@@ -95,10 +95,12 @@ def _with_wiring_of(model: Model, path: str) -> Model:
 
     whole = open_target(path).model
     names = _same_weights(whole, model)
-    if whole.wiring is None or names is None:
+    if names is None:
         raise InputError(
             f"{path} did not write {model.origin}: its weights have other names or shapes. Name the model that did."
         )
+    if whole.wiring is None:  # as for a subclassed model, whose connections are in its code
+        return model
     return replace(model, origin=whole.origin, wiring=whole.wiring.renamed(names))
 
 
