@@ -80,6 +80,7 @@ class Outcome:
 def score(pair, truth, report, stock, repaired):
     rows = [row for row in report.variables if row.name in truth.model]
     assert len(rows) == len(truth.model)
+    is_refused = any(row.status == "ambiguous" for row in report.variables) or not any(row.source for row in rows)
     return Outcome(
         pair,
         stock,
@@ -89,7 +90,7 @@ def score(pair, truth, report, stock, repaired):
         ambiguous=[row.name for row in rows if row.status == "ambiguous"],
         by_name=not truth.mistakes(truth.by_name()),
         by_order=not truth.mistakes(truth.by_order()),
-        repaired=None if any(row.status == "ambiguous" for row in report.variables) else repaired(),
+        repaired=None if is_refused else repaired(),
     )
 
 
