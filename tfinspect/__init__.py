@@ -16,6 +16,7 @@ from tfinspect.model.errors import (
 if TYPE_CHECKING:
     from tfinspect.compare.drift import drift
     from tfinspect.compare.graphs import compare_graphs
+    from tfinspect.compare.traces import trace
     from tfinspect.compare.weights import diff
     from tfinspect.formats.stores import open_store as open
     from tfinspect.inspection.graphs.neighbours import follow
@@ -61,6 +62,7 @@ __all__ = [
     "restore",
     "show",
     "stats",
+    "trace",
     "verify",
     "write_html",
 ]
@@ -69,6 +71,7 @@ __all__ = [
 _MODULES = {
     "compare.weights": ("diff",),
     "inspection.logs.cleaning": ("clean_logs",),
+    "compare.traces": ("trace",),
     "compare.drift": ("drift",),
     "inspection.values.exporting": ("export",),
     "inspection.values.listing": ("ls",),

@@ -11,7 +11,7 @@ import sys
 import click
 
 import tfinspect
-from tfinspect.cli import graphs, logs, restoring, teaching, viewing
+from tfinspect.cli import graphs, logs, restoring, teaching, tracing, viewing
 from tfinspect.model.errors import Error, OutputError
 from tfinspect.model.urls import hide_secrets
 
@@ -52,6 +52,7 @@ for command in (
     viewing.diff,
     viewing.export,
     graphs.graph,
+    tracing.trace,
     logs.logs,
     logs.scalars,
     teaching.demo,

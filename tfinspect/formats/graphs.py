@@ -102,9 +102,7 @@ def _graph_file(path: str) -> str:
 def _as_code(path: str) -> str | None:
     if not re.search(r"\.py(:[\w.]+)?$", path):
         return None
-    return (
-        f"{path} is code, which is run only as the MODEL of check and fix. Save the model or its graph, and name that."
-    )
+    return f"{path} is code, which only check, fix and trace run. Save the model or its graph, and name that."
 
 
 def graph_beside(prefix: str) -> str | None:

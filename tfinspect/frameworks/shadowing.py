@@ -15,7 +15,7 @@ def shadowing(things: Iterable[Any], method: str, stand_in: Callable[..., Any]) 
     """
     thread = threading.get_ident()
 
-    def dispatch(thing: Any, real: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def dispatch(thing: Any, real: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         if threading.get_ident() != thread:
             return real(*arguments, **options)
         return stand_in(thing, real, *arguments, **options)

@@ -120,7 +120,7 @@ class _View:
         return self.add(Step("Concat"), sides)
 
     def _add_layer(self, layer: Layer, weights: Weights, inputs: list[int]) -> int:
-        op, activation = _OPS.get(layer.class_name, layer.class_name), _activation(layer.config.get("activation"))
+        op, activation = usual_op(layer.class_name), activation_op(layer.config.get("activation"))
         if op == "Activation":
             op, activation = activation, ""
         if not op:
@@ -136,6 +136,10 @@ class _View:
         return self.add(Step(activation), [result]) if activation and op not in _RECURRENT else result
 
 
+def usual_op(class_name: str) -> str:
+    return _OPS.get(class_name, class_name)
+
+
 def _input_step(layer: Layer) -> Step:
     shape = layer.config["shape"]
     step = Step("Placeholder", detail=layer.config["position"])
@@ -147,7 +151,7 @@ def _input_step(layer: Layer) -> Step:
 
 def _layer_step(op: str, layer: Layer, weights: Weights) -> Step:
     config = layer.config
-    step = Step(op, weights=main_first(weights), settings=_usual_settings(config), layer=layer.name)
+    step = Step(op, weights=main_first(weights), settings=usual_settings(config), layer=layer.name)
     step.detail = settings_digest(config)
     step.channels_first = config.get("data_format") == "channels_first"
     step.vocabulary = _vocabulary(config)
@@ -160,7 +164,7 @@ def _layer_step(op: str, layer: Layer, weights: Weights) -> Step:
     return step
 
 
-def _usual_settings(config: Mapping[str, Any]) -> dict[str, str]:
+def usual_settings(config: Mapping[str, Any]) -> dict[str, str]:
     """Those that a TensorFlow graph shows too."""
     settings = {}
     for name in ("pool_size", "strides", "dilation_rate"):
@@ -202,10 +206,10 @@ def _port(inner: Sequence[Hop], part: str) -> str:
     return "/".join([*(hop.attribute or str(hop.place) for hop in inner), part])
 
 
-def _activation(spelling: Any) -> str:
+def activation_op(spelling: Any) -> str:
     """The op that an activation's name stands for: `leaky_relu` is `LeakyRelu`."""
     if isinstance(spelling, dict):
         spelling = spelling["config"] if isinstance(spelling.get("config"), str) else spelling.get("class_name")
     name = "" if spelling in (None, "linear") else str(spelling)
     name = name.title().replace("_", "") if name.islower() else name
-    return _OPS.get(name, name)
+    return usual_op(name)

@@ -37,7 +37,7 @@ def read_graph(calls: Sequence[Call], weights: Mapping[int, tuple[str, ...]]) ->
 
 
 def _node(call: Call, parameters: tuple[str, ...]) -> Node:
-    settings = dict(_settings(call.layer.config))
+    settings = dict(config_settings(call.layer.config))
     settings.update((port, _text(value)) for port, value in call.constants.items())
     has_constant_operand = any(port.startswith("input") for port in call.constants)
     if call.layer.class_name in _IN_ANY_ORDER and not has_constant_operand:
@@ -47,7 +47,7 @@ def _node(call: Call, parameters: tuple[str, ...]) -> Node:
     return Node("/".join(call.path), call.layer.class_name, settings, inputs, parameters)
 
 
-def _settings(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def config_settings(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Those of an inner layer are spelled `layer.units`."""
     for key, stored in config.items():
         value = untupled(stored)
@@ -58,7 +58,7 @@ def _settings(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
             value = {str(number): item for number, item in enumerate(value)}
         if isinstance(value, dict):
-            yield from _settings(value, prefix if key == "config" else f"{prefix}{key}.")
+            yield from config_settings(value, prefix if key == "config" else f"{prefix}{key}.")
         else:
             yield prefix + key, _text(value)
 

@@ -52,6 +52,11 @@ class LiveKeras(KerasTarget):
         self._faces_objects = False
         self._finalized: set[int] = set()
 
+    @property
+    def live(self) -> tuple[Any, Any, str]:
+        """The model, its library, and what messages call it."""
+        return self._root, self._library, self._origin
+
     def facing(self, saved: Saved, options: LoaderOptions) -> Target:
         store = saved.store
         if isinstance(store, Hdf5Store) and weights_root(store) is None:

@@ -68,6 +68,14 @@ class SessionTarget(SaverTarget):
             else values[0]
         )
 
+    def held_value(self, name: str) -> Array:
+        """By the name of a variable's op."""
+        variables = self._variables | {each.op.name: each for each in self._live.get_collection("local_variables")}
+        try:
+            return np.asarray(self._open_session().run(variables[name]))
+        except (KeyError, self._tf.errors.OpError) as error:
+            raise UsageError(f"{name} holds no values in this session. Restore or initialize it first.") from error
+
     def present_table(self, table: Variable) -> list[Array] | None:
         saved = tables.saved_tensors(self._live)
         if "variant" in table.dtype or not saved.keys() >= set(table.tensors):

@@ -37,6 +37,10 @@ def open_target(model: object) -> Target:
     return target
 
 
+def is_code(path: str) -> bool:
+    return path.endswith(".py") or (_BUILDER.fullmatch(path) is not None and not storage.is_file(path))
+
+
 def _file_target(path: str) -> Target:
     if (store := open_keras_file(path)) is not None:
         return _keras_target(store)

@@ -1,0 +1,155 @@
+"""Where data enters a graph, how its switches are set for inference, and which of its results are predictions."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from tfinspect.formats.protos import Message, declared_shape
+from tfinspect.frameworks.graphs import ops
+from tfinspect.frameworks.graphs.idioms import Simplified
+from tfinspect.frameworks.graphs.meta_graph import MetaGraph
+from tfinspect.frameworks.graphs.running.schedule import Reference
+from tfinspect.model import dtypes
+from tfinspect.model.recording import Input
+from tfinspect.model.tensors import Shape
+
+_PARSERS = frozenset({"ParseExample", "ParseExampleV2"})
+_DECISIONS = frozenset({"ArgMax", "ArgMin", "TopKV2", "Multinomial"})
+_FOR_TRAINING = re.compile("train|phase", re.IGNORECASE)
+_FOR_INFERENCE = re.compile(r"(^|[_/])(test|infer|eval|predict)", re.IGNORECASE)
+_ON_THE_WAY_TO_A_MASK = ops.LOOKED_THROUGH | {"Add", "AddV2", "Sub", "Merge"}
+_NEARBY = 12  # ops between a rate and its mask
+
+
+def outputs_of(meta: MetaGraph) -> dict[str, Reference]:
+    """Those of its default signature or, without one, what it predicts and what it hands to its losses."""
+    signatures = dict(meta.signatures)
+    for name in sorted(signatures, key=lambda name: (name not in ("predict", "serving_default"), name)):
+        if found := {key: each.name for key, each in sorted(signatures[name].outputs.items()) if each.name}:
+            return {key: Reference.parse(text) for key, text in found.items()}
+    flat, purposes = meta.flat, meta.purposes
+    decided = flat.downstream(flat.nodes_of(_DECISIONS))
+    last_layers = _last(meta)
+    decided -= flat.upstream(last_layers)  # a choice in the middle of a model is part of it
+    scored = flat.downstream(purposes.scoring & purposes.results) | decided
+    handed_on = {source for node in scored & purposes.results for source in flat.inputs[node]} - scored
+    after_layers = flat.downstream(last_layers) if last_layers else purposes.results
+    predicted = [node for node in purposes.outputs if node in after_layers and node not in scored]
+    predicted += sorted(node for node in handed_on & purposes.results & after_layers if not _only_counts(meta, node))
+    # The last layers count too, unless they only lead to one prediction, as logits do to a softmax.
+    chosen = flat.upstream(purposes.outputs) - flat.upstream(purposes.scores) - decided
+    predicted += [node for node in last_layers if node not in chosen or not predicted]
+    top_level = (flat.names[node] for node in predicted if flat.names[node].partition(":")[0] in flat.index)
+    return {name: Reference.parse(name) for name in top_level}
+
+
+def _last(meta: MetaGraph) -> list[int]:
+    """The results of the layers that feed no other, and that are not a stray second use of an inner layer's weights."""
+    wiring = meta.wiring
+    inner = wiring.upstream(source for index in wiring.weighted for source in wiring.producers[index])
+    last = [index for index in wiring.weighted if index not in inner]
+    own = []
+    for index in last:
+        uses = {use for use, _ in wiring.uses[wiring.steps[index].weights[0][1]]}
+        if not uses & inner or uses & wiring.upstream(wiring.producers[index]):
+            own.append(index)
+    return [node for index in own or last if (node := wiring.steps[index].nodes[-1]) not in meta.purposes.scoring]
+
+
+def _only_counts(meta: MetaGraph, node: int) -> bool:
+    return meta.flat.ops[meta.flat.origin(node)] in ops.SHAPE_ONLY
+
+
+class Entrances:
+    def __init__(self, meta: MetaGraph, nodes: dict[str, Message]) -> None:
+        self._meta, self._flat, self._nodes = meta, meta.flat, nodes
+        declared = (each for _, signature in meta.signatures for each in sorted(signature.inputs.items()))
+        self.keys = {key: Reference.parse(tensor.name) for key, tensor in declared if tensor.name}
+        """What the signatures call their inputs."""
+
+    def find(self, outputs: Iterable[Reference], given: Iterable[Reference]) -> dict[Reference, Input]:
+        """Placeholders, and the results of the queues, datasets and parsers that the outputs depend on."""
+        found, optional, cut = {}, {}, set(given)
+        waiting = list(dict.fromkeys(outputs))
+        seen = set(waiting)
+        for reference in waiting:  # which grows meanwhile
+            node = self._nodes.get(reference.op)
+            if node is None:
+                continue
+            if node.op == "PlaceholderWithDefault" and reference not in cut:
+                optional[reference] = self._input(node, reference)
+            elif reference in cut or node.op in ops.FED or node.op in ops.READERS or self._is_parsed(node, cut):
+                found[reference] = self._input(node, reference)
+                continue
+            sources = [Reference.parse(text) for text in node.input if not text.startswith("^")]
+            waiting += [source for source in sources if source not in seen]
+            seen.update(sources)
+        has_data = any(each.shape != () for each in found.values())
+        for reference, each in optional.items():
+            if each.setting is not None or (each.shape != () and not has_data):
+                found[reference] = each
+        order = {name: number for number, name in enumerate(self._nodes)}
+        return dict(sorted(found.items(), key=lambda item: (order[item[0].op], item[0].output)))
+
+    def _is_parsed(self, node: Message, given: set[Reference]) -> bool:
+        """Serialized examples cannot be made up, so their features are fed unless the examples are given."""
+        if node.op not in _PARSERS:
+            return False
+        before = self._flat.upstream([self._flat.index[node.name]])
+        return not any(self._flat.index.get(each.op) in before for each in given)
+
+    def _input(self, node: Message, reference: Reference) -> Input:
+        shape, dtype = self._form(node, reference.output)
+        names = [key for key, each in self.keys.items() if each == reference]
+        name = names[0] if names else f"{reference.op}:{reference.output}".removesuffix(":0")
+        is_scalar = node.op in ops.FED and not shape
+        return Input(name, shape, dtype, self._setting(node, dtype) if is_scalar else None)
+
+    def _form(self, node: Message, output: int) -> tuple[Shape | None, str]:
+        attributes = node.attr
+        if node.op in ops.FED:
+            shape = declared_shape(attributes["shape"].shape) if "shape" in attributes else None
+            return shape, dtypes.name_of(attributes["dtype"].type)
+        if node.op in _PARSERS:
+            output -= 3 * len(attributes["sparse_types"].list.type)
+            shape, dtype = _listed(attributes["dense_shapes"], attributes["Tdense"], output)
+            return None if shape is None else (-1, *shape), dtype
+        if node.op.startswith("Iterator"):
+            return _listed(attributes["output_shapes"], attributes["output_types"], output)
+        if node.op in ops.READERS:
+            queue = self._flat.origin(self._flat.inputs[self._flat.index[node.name]][0])
+            shape, dtype = _listed(self._flat.attr(queue, "shapes"), attributes["component_types"], output)
+            is_batch = shape is not None and ("Many" in node.op or "UpTo" in node.op)
+            return (-1, *shape) if shape is not None and is_batch else shape, dtype
+        return None, dtypes.name_of(attributes["T"].type) if "T" in attributes else ""
+
+    def _setting(self, node: Message, dtype: str) -> bool | float | None:
+        if (rate := self._rates.get(node.name)) is not None:
+            return rate
+        if dtype == "bool" or dtypes.is_integer(dtype):
+            if _FOR_TRAINING.search(node.name):
+                return False
+            if dtype == "bool" and _FOR_INFERENCE.search(node.name):
+                return True
+        return False if dtype == "bool" and node.op != "PlaceholderWithDefault" else None
+
+    @cached_property
+    def _rates(self) -> dict[str, float]:
+        """For each placeholder that sets a dropout, the value that keeps everything. Its name may say the opposite."""
+        flat, rates = self._flat, {}
+        for mask in set(Simplified(flat, self._meta.backward).dropouts.values()):
+            waiting = [(source, not flat.ops[mask].startswith("Greater")) for source in flat.inputs[mask]]
+            for node, is_share_kept in waiting:  # which grows meanwhile
+                if flat.ops[node] in ops.FED:
+                    rates[flat.names[node]] = float(is_share_kept)
+                elif flat.ops[node] in _ON_THE_WAY_TO_A_MASK and len(waiting) < _NEARBY * 2:
+                    for position, source in enumerate(flat.inputs[node]):
+                        is_subtracted = flat.ops[node] == "Sub" and position == 1
+                        waiting.append((source, is_share_kept != is_subtracted))
+        return rates
+
+
+def _listed(shapes: Message, types: Message, output: int) -> tuple[Shape | None, str]:
+    listed = [] if shapes is None else list(shapes.list.shape)
+    shape = declared_shape(listed[output]) if 0 <= output < len(listed) else None
+    return shape, dtypes.name_of(types.list.type[output]) if 0 <= output < len(types.list.type) else ""

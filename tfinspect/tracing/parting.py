@@ -1,0 +1,234 @@
+"""Find every place where two runs part: pair what agrees, cut out the first difference, and go on from A's values."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tfinspect.model.recording import Call, Kind, Recording
+from tfinspect.model.words import some
+from tfinspect.tracing.agreement import are_equal, closest_layout, error_between
+from tfinspect.tracing.causes import known_causes, main_call, what_the_numbers_show
+from tfinspect.tracing.cuts import Cut, CutFinder, Place, following
+from tfinspect.tracing.pairing import Pairing, repeated
+from tfinspect.tracing.results import Comparison, Coverage, Difference, Fed
+
+MAX_DIFFERENCES = 1000
+
+
+def compare_runs(a: Recording, b: Recording, fed: Sequence[Fed]) -> Comparison:
+    return _Search(a, b, fed).result()
+
+
+class _Search:
+    def __init__(self, a: Recording, b: Recording, fed: Sequence[Fed]) -> None:
+        self._a, self._b, self._fed = a, b, fed
+        self._pairing = Pairing(a, b)
+        self._pairing.pair_inputs((each.names[0] or "", each.names[1] or "") for each in fed)
+        self._outputs = {number: b.value(number) for number in b.outputs.values()}
+        self._differences: list[tuple[int, Difference]] = []
+        self._reported: set[object] = set()
+        self._given_up: dict[Recording, set[int]] = {a: set(), b: set()}
+        self._notes = list(dict.fromkeys([*a.notes, *b.notes]))
+
+    def result(self) -> Comparison:
+        for _ in range(MAX_DIFFERENCES):
+            if not self._take_next():
+                break
+        else:
+            self._notes.append(f"The search stopped after {MAX_DIFFERENCES:,} places.")
+        differences = [each for _, each in sorted(self._differences, key=lambda item: item[0])]
+        if not differences:
+            differences = list(self._misplaced_outputs())
+        doubt = "" if differences else self._doubt()
+        return Comparison(
+            same=not differences and not doubt,
+            differences=tuple(differences),
+            error=self._error_of_outputs(),
+            doubt=doubt,
+            a=self._a.origin,
+            b=self._b.origin,
+            coverage=(self._coverage(self._a), self._coverage(self._b)),
+            fed=tuple(self._fed),
+            notes=tuple(self._notes),
+        )
+
+    def _open(self, side: Recording) -> list[int]:
+        return [number for number in self._pairing.open_tensors(side) if number not in self._given_up[side]]
+
+    def _take_next(self) -> bool:
+        """Returns False once nothing is open."""
+        pairing = self._pairing
+        pairing.advance()
+        open_in_a, open_in_b = self._open(self._a), self._open(self._b)
+        if not open_in_a and not open_in_b:
+            return False
+        for side, numbers, others in ((self._a, open_in_a, open_in_b), (self._b, open_in_b, open_in_a)):
+            if numbers and self._sets_aside_spare(side, numbers, is_alone=not others):
+                return True
+        finder = CutFinder(pairing, open_in_a, open_in_b)
+        if (cut := finder.find()) is None:
+            self._give_up(finder, open_in_a, open_in_b)
+            return True
+        self._report(cut)
+        if cut.b.calls:
+            pairing.force(cut.b.number, cut.a.number, cut.value)
+        else:
+            pairing.force_for(finder.takers(cut), cut.b.number, cut.a.number, cut.value)
+        return True
+
+    def _sets_aside_spare(self, side: Recording, numbers: Sequence[int], is_alone: bool) -> bool:
+        """A graph may compute more than a port of it: from its outputs, or with the same weights a second time."""
+        if not is_alone:
+            return False
+        outputs, consumers = set(side.outputs.values()), side.consumers()
+        after_outputs = {each for number in outputs - set(numbers) for each in following(consumers, number)}
+        used = {weight for call in self._pairing.explained_calls(side) for weight in call.weights}
+        calls = {number: call for number in numbers if (call := side.producer(number))}
+        weights = {weight for call in calls.values() for weight in call.weights}
+        is_second_tower = side.is_graph and weights and used >= weights and not outputs <= calls.keys()
+        spare = set(numbers) if is_second_tower else {n for n in calls if n in after_outputs and not calls[n].weights}
+        if names := [name for name, number in side.outputs.items() if number in spare]:
+            self._notes.append(f"Only {side.origin} computes {some(names)}.")
+        self._given_up[side] |= spare
+        return bool(spare)
+
+    def _report(self, cut: Cut) -> None:
+        old, new = cut.a.calls, cut.b.calls
+        own = self._b.value(cut.b.number)
+        numbers = what_the_numbers_show(cut.value, own, self._pairing.rounding)
+        if not cut.a.layers and not cut.b.layers:  # only the arrangement of the values differs
+            old, new = old or _plumbing_before(cut.a), new or _plumbing_before(cut.b)
+        causes = known_causes(old, new, self._pairing.rounding)
+        if new and self._is_random(new[-1]):
+            causes = ["it draws random numbers as it predicts"]
+        if numbers and not (causes and all(any(call.weights or call.settings for call in each) for each in (old, new))):
+            causes.append(numbers)
+        first, second = self._named(cut.a, old, new), self._named(cut.b, new, old)
+        if second is not None and second.is_code:
+            causes.insert(0, f"its own code differs{_before_what(cut.b)}")
+        # One call may part in several results, and one missing op at several of its takers.
+        identities = {(side, call.name if call.is_code else call) for side, call in enumerate((first, second)) if call}
+        if (identities and identities <= self._reported) or (cut.a.number, cut.b.number) in self._reported:
+            return
+        self._reported |= {*identities, (cut.a.number, cut.b.number)}
+        error = error_between(cut.value, own)
+        difference = Difference(
+            a=_name(first),
+            b=_name(second),
+            cause="; ".join(causes) or "it gives other values for the same input",
+            error=error if math.isfinite(error) else None,
+            weights=(_names_of_weights(old), _names_of_weights(new)),
+        )
+        self._differences.append((cut.b.number, difference))
+
+    def _named(self, place: Place, calls: Sequence[Call], others: Sequence[Call]) -> Call | None:
+        """Where a graph has one more activation, the Keras layer that could have had it."""
+        if any(call.is_layer for call in calls) or not any(call.is_layer for call in others):
+            return main_call(calls)
+        before = place.side.producer(place.number)
+        other_side = self._b if place.side is self._a else self._a
+        is_activation = all(call.kind == Kind.ACTIVATION for call in others if call.is_layer)
+        return before if before and before.activation == "" and is_activation and other_side.is_graph else None
+
+    def _is_random(self, call: Call) -> bool:
+        if self._b.is_graph:
+            return False
+        first, second = (repeated(call, self._b.value) for _ in range(2))
+        if first is None or second is None or not self._b.tensors[call.results[0]].dtype:
+            return False
+        return error_between(first[0], second[0]) > self._pairing.rounding
+
+    def _give_up(self, finder: CutFinder, open_in_a: Sequence[int], open_in_b: Sequence[int]) -> None:
+        """Report where the first open calls start. All that follows from them stays uncompared."""
+        starts_in_a, starts_in_b = ([each for each in places if each.layers] for places in finder.places)
+        second = starts_in_b[0] if starts_in_b else None
+        related = (place for place in starts_in_a if second is None or not place.roots.isdisjoint(second.roots))
+        first = next(related, None)
+        places = {self._a: first, self._b: second}
+        for side, numbers in ((self._a, open_in_a), (self._b, open_in_b)):
+            if place := places[side]:
+                lost = {place.number} | following(side.consumers(), place.number)
+                lost.update(number for call in place.calls for number in call.results)
+                self._given_up[side] |= lost
+            elif first is None and second is None:
+                self._given_up[side].update(numbers)
+        calls = [place.calls if place else () for place in (first, second)]
+        if first is None and second is None:
+            producers = (
+                map(side.producer, numbers[:1]) for side, numbers in ((self._a, open_in_a), (self._b, open_in_b))
+            )
+            calls = [tuple(filter(None, each)) for each in producers]
+        causes = known_causes(calls[0], calls[1], self._pairing.rounding)
+        names = [_name(main_call(each)) for each in calls]
+        difference = Difference(
+            a=names[0],
+            b=names[1],
+            cause="; ".join([*causes, "the two do not meet again after it"]),
+            error=None,
+            weights=(_names_of_weights(calls[0]), _names_of_weights(calls[1])),
+        )
+        self._differences.append((second.number if second else len(self._b.tensors), difference))
+
+    def _misplaced_outputs(self) -> Iterator[Difference]:
+        """Every tensor is paired or explained, and yet an output may be another's."""
+        a, b, partners = self._a, self._b, self._pairing.partners
+        for name in filter(b.outputs.__contains__, a.outputs):
+            theirs, own = a.outputs[name], b.outputs[name]
+            is_anothers = not set(a.outputs.values()).isdisjoint(partners.get(own, ()))
+            if theirs not in partners.get(own, ()) and is_anothers and a.outputs.keys() == b.outputs.keys():
+                cause = f"the outputs are in another order, and this is {name}"
+                yield Difference(_name(a.producer(theirs)), _name(b.producer(own)), cause, None)
+
+    def _doubt(self) -> str:
+        a, b = self._a, self._b
+        if not any(number in self._pairing.partners for number in b.outputs.values()):
+            return "No output holds numbers that could be compared."
+        if not all(a.tensors[number].summary.is_finite for number in a.outputs.values()):
+            return "Both give NaN or infinity, which hides what the layers after it do. Trace one by itself."
+        mine, theirs = ([weight for weights in side.idle.values() for weight in weights] for side in (a, b))
+        rounding = self._pairing.rounding
+        if mine and not all(any(are_equal(each, other, rounding) for other in mine) for each in theirs):
+            return f"{some(list(b.idle))} never ran, and the weights that never ran are not the same on both sides."
+        return ""
+
+    def _error_of_outputs(self) -> float | None:
+        """B's first run went by itself, from end to end."""
+        errors = []
+        references = [self._a.value(number) for number in self._a.outputs.values() if self._a.tensors[number].dtype]
+        for number, value in self._outputs.items():
+            if self._b.tensors[number].dtype:
+                partners = [self._a.value(each) for each in self._pairing.partners.get(number, ())[:1]]
+                errors.append(
+                    min((closest_layout(each, value)[0] for each in partners or references), default=math.inf)
+                )
+        finite = [error for error in errors if math.isfinite(error)]
+        return max(finite, default=None)
+
+    def _coverage(self, side: Recording) -> Coverage:
+        explained = self._pairing.explained_calls(side)
+        layers = [call for call in side.calls if call.is_layer and any(side.tensors[n].is_data for n in call.results)]
+        names = dict.fromkeys(call.name for call in layers)
+        left_out = dict.fromkeys([*side.idle, *(call.name for call in layers if call not in explained)])
+        total = len(names | left_out)
+        return Coverage(total - len(left_out), total, tuple(left_out))
+
+
+def _plumbing_before(place: Place) -> tuple[Call, ...]:
+    calls, number = [], place.number
+    while (call := place.side.producer(number)) and call.kind == Kind.PLUMBING and call.sources:
+        calls.append(call)
+        number = call.sources[0]
+    moving = [call for call in calls if "Dropout" not in call.usual_op]
+    return tuple(reversed(moving))
+
+
+def _before_what(place: Place) -> str:
+    takers = place.consumers[place.number]
+    return f" before {takers[0].name}" if takers and not takers[0].is_code else ""
+
+
+def _names_of_weights(calls: Sequence[Call]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(weight.name for call in calls for weight in call.weights))
+
+
+def _name(call: Call | None) -> str | None:
+    return call.name if call else None

@@ -1,0 +1,66 @@
+"""Feed and run one or two models."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from tfinspect.model.errors import InputError, UsageError
+from tfinspect.model.recording import Program, Recording
+from tfinspect.model.tensors import Array
+from tfinspect.tracing.feeds import Feeder, Given
+from tfinspect.tracing.health import activations_of
+from tfinspect.tracing.parting import compare_runs
+from tfinspect.tracing.results import Activations, Comparison, Fed
+
+_EXAMPLES_TO_COMPARE, _EXAMPLES_TO_JUDGE = 2, 8
+
+
+def trace_one(program: Program, given: Given) -> Activations:
+    with ExitStack() as stack:
+        (recording,), fed = _recordings([program], Feeder([program], given, _EXAMPLES_TO_JUDGE), stack)
+        return activations_of(recording, fed)
+
+
+def trace_two(a: Program, b: Program, given: Given) -> Comparison:
+    """Where nothing says which input is which, the way round with the fewest differences counts."""
+    feeder = Feeder([a, b], given, _EXAMPLES_TO_COMPARE)
+    best = _compared(a, b, feeder)
+    for rotation in range(1, feeder.other_orders + 1):
+        if best.differences:
+            with suppress(InputError, UsageError):
+                other = _compared(a, b, Feeder([a, b], given, _EXAMPLES_TO_COMPARE, rotation))
+                best = min(best, other, key=lambda each: len(each.differences))
+    return best
+
+
+def _compared(a: Program, b: Program, feeder: Feeder) -> Comparison:
+    with ExitStack() as stack:
+        (first, second), fed = _recordings([a, b], feeder, stack)
+        return compare_runs(first, second, fed)
+
+
+def _recordings(programs: Sequence[Program], feeder: Feeder, stack: ExitStack) -> tuple[list[Recording], list[Fed]]:
+    """A model that takes a root or a logarithm of its input needs a positive one."""
+    feeds, fed = feeder.feeds()
+    first = stack.enter_context(_run(programs[0], feeds[0], feeder))
+    if feeder.is_made and not _is_finite(first):
+        positive, described = feeder.feeds(is_positive=True)
+        if _is_finite(again := stack.enter_context(programs[0].run(positive[0]))):
+            first, feeds, fed = again, positive, described
+    others = [stack.enter_context(_run(*each, feeder)) for each in zip(programs[1:], feeds[1:], strict=True)]
+    return [first, *others], fed
+
+
+def _run(program: Program, feeds: dict[str, Array], feeder: Feeder) -> Recording:
+    try:
+        return program.run(feeds)
+    except InputError as error:
+        unsure = [each.name for each in program.inputs(feeds) or () if each.shape is None or -1 in each.shape[1:]]
+        if feeder.is_made and unsure and error.__cause__:
+            raise InputError(
+                f"{error} The shape of {unsure[0]} was a guess: give it by that name, with --input or inputs=."
+            ) from error
+        raise
+
+
+def _is_finite(recording: Recording) -> bool:
+    return all(recording.tensors[number].summary.is_finite for number in recording.outputs.values())
