@@ -2,7 +2,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 BACKENDS := .venv-backends/bin
-ON_ANY_BACKEND := tests/frameworks/test_sweeps.py tests/frameworks/test_custom_layers.py
+ON_ANY_BACKEND := tests/frameworks/test_sweeps.py tests/frameworks/test_custom_layers.py tests/tracing/test_two_models.py
 
 .PHONY: demo test backends wheel lint bench
 

@@ -12,5 +12,6 @@ IN_ORDER = (
     "lstm",
     "saver",
     "fine_tune",
+    "port",
     "auto_naming",
 )

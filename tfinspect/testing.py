@@ -20,3 +20,13 @@ def assert_loaded(checkpoint: PathLike, model: object, **options: Unpack[MatchOp
     verification = verify(checkpoint, model, **options)
     if not verification.ok:
         raise AssertionError(f"\n{verification}")
+
+
+def assert_same(a: object, b: object, inputs: object = None, **weights: PathLike) -> None:
+    """Two models give the same results, layer by layer. The arguments are those of `trace`."""
+    __tracebackhide__ = True
+    from tfinspect.compare.traces import trace
+
+    comparison = trace(a, b, inputs, **weights)
+    if not comparison:
+        raise AssertionError(f"\n{comparison}")

@@ -92,7 +92,10 @@ SLIPS = {
         lambda layer: is_square(layer) and getattr(layer, "padding", "") == "same" and layer.strides == (1, 1),
         config=lambda _: {"dilation_rate": 2},
     ),
-    "another pooling": Slip(lambda layer: type(layer).__name__ in POOLINGS, class_name=POOLINGS.get),
+    "another pooling": Slip(
+        lambda layer: type(layer).__name__ in POOLINGS and getattr(layer, "pool_size", 0) != (1, 1),
+        class_name=POOLINGS.get,
+    ),
     "other weights": Slip(
         lambda layer: has_kernel(layer) or isinstance(layer, layers.Embedding | layers.RNN | layers.Bidirectional),
         weights=lambda values: [redrawn(values[0]), *values[1:]],

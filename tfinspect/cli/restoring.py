@@ -92,8 +92,20 @@ def check(
 @click.option("--drop-optimizer", is_flag=True, help="Start all optimizer state afresh.")
 @click.option("--salvage", is_flag=True, help="Keep intact tensors of a damaged checkpoint, and start the rest afresh.")
 @click.option("--round", "rounding", is_flag=True, help="Allow a cast to a narrower float type that changes values.")
+@click.option("--prove", is_flag=True, help="Write it only if the model then gives what the saved one gives.")
+@click.option("--input", "inputs", type=options.PATH, help="A .npy or .npz file for --prove to feed both.")
 @options.force
-def fix(checkpoint: str, model: str, out: str | None, code: bool, overwrite: bool, as_json: bool, **given: Any) -> None:
+def fix(
+    checkpoint: str,
+    model: str,
+    out: str | None,
+    code: bool,
+    prove: bool,
+    inputs: str | None,
+    overwrite: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
     """Write a checkpoint that the model's stock loader restores correctly.
 
     CHECKPOINT and MODEL are as for check. Exits 1, having written nothing, if that would take a guess.
@@ -102,8 +114,10 @@ def fix(checkpoint: str, model: str, out: str | None, code: bool, overwrite: boo
 
     if code == bool(out):
         raise click.UsageError("Give either -o OUT to write a checkpoint, or --code to print a var_list.")
+    if (inputs and not prove) or (prove and code):
+        raise click.UsageError("--input goes with --prove, and --prove with -o OUT.")
     if out:
-        repaired = api.fix(checkpoint, model, out, overwrite=overwrite, **given)
+        repaired = api.fix(checkpoint, model, out, overwrite=overwrite, prove=prove, inputs=inputs, **given)
         options.show(repaired, as_json)
     else:
         from tfinspect.views.code import repair_code

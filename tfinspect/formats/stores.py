@@ -78,6 +78,23 @@ def _lone_graph(path: str) -> TensorStore | None:
     return FrozenGraph(file) if file.path == path or os.path.basename(file.path) in SAVED_MODEL_FILES else None
 
 
+def checkpoint_beside(path: str, graph: str) -> TensorStore | None:
+    """The one that a graph file was written with. `path` is what the user named, which may be that checkpoint."""
+    folder, name = os.path.split(graph)
+    if name in SAVED_MODEL_FILES:
+        prefix = os.path.join(folder, "variables", "variables")
+    else:
+        prefix = graph.removesuffix(".meta")
+    try:
+        return open_store(prefix if path == graph or name in SAVED_MODEL_FILES else path) if prefix != graph else None
+    except AccessError:
+        raise
+    except InputError:
+        if storage.is_file(f"{prefix}.index"):
+            raise
+        return None
+
+
 def keras_files_in(folder: str) -> list[str]:
     return [name for name in storage.names_in(folder) if name.endswith(KERAS_ENDINGS) and not _SHARD.search(name)]
 

@@ -28,6 +28,10 @@ class ChangedError(AccessError):
     """A file was replaced, rewritten or removed while it was being read."""
 
 
+class RejectedInputError(InputError):
+    """A model fails on what it is fed."""
+
+
 class UsageError(Error):
     """The options contradict each other or the files."""
 

@@ -254,6 +254,10 @@ class Program(ABC):
     def inputs(self, given: Iterable[str] = ()) -> list[Input] | None:
         """What it must be fed, if the names in `given` are fed too. None if it does not say."""
 
+    def likely_batches(self) -> list[int]:
+        """Numbers of examples to try if it does not run on any number."""
+        return []
+
     @abstractmethod
     def run(self, feeds: Mapping[str, Array] = MappingProxyType({})) -> Recording:
         """Raises an InputError that says why, if it cannot run."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # so that a signature can be read before `Verification` is imported
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +21,7 @@ from tfinspect.restoring.report import Repaired, Report, Status
 from tfinspect.restoring.sources import open_saved
 from tfinspect.restoring.targets.base import LoaderOptions
 from tfinspect.restoring.targets.opening import open_target
-from tfinspect.restoring.value_notes import learning_rate_notes, nan_notes, repair_notes
+from tfinspect.restoring.value_notes import learning_rate_notes, nan_notes, repair_notes, statistics_notes
 
 if TYPE_CHECKING:
     from tfinspect.restoring.verification import Verification
@@ -65,19 +66,34 @@ def check(
     diagnosis = _diagnose(checkpoint, model, verify is not False and not left_remote, options)
     report = make_report(diagnosis)
     loaded = {name: source for name, source in diagnosis.sources.items() if name in diagnosis.prediction.loads}
-    notes = [*report.notes, *nan_notes(diagnosis), *([] if left_remote else learning_rate_notes(diagnosis, loaded))]
+    notes = [*report.notes, *nan_notes(diagnosis)]
     if left_remote:
         notes.append(_NOT_FETCHED)
+    else:
+        notes += learning_rate_notes(diagnosis, loaded)
+    if diagnosis.verifies:
+        notes += statistics_notes(diagnosis)
     return replace(report, notes=tuple(notes))
 
 
 def fix(
-    checkpoint: PathLike, model: object, out: PathLike, *, overwrite: bool = False, **options: Unpack[RepairOptions]
+    checkpoint: PathLike,
+    model: object,
+    out: PathLike,
+    *,
+    overwrite: bool = False,
+    prove: bool = False,
+    inputs: object = None,
+    **options: Unpack[RepairOptions],
 ) -> Repaired:
-    """Write a checkpoint that the model's stock loader restores correctly, or raise having written nothing."""
+    """Write a checkpoint that the model's stock loader restores correctly, or raise having written nothing.
+
+    With `prove`, the repaired model must first give what the saved one gives, on `inputs` or on made-up ones.
+    """
     from tfinspect.formats.output import as_output
 
     out = as_output(out)
+    proof = _proof(checkpoint, model, out, inputs, options) if prove else []
     repair = plan(checkpoint, model, **options)
     with _offering_salvage(repair):
         path, files = repair.diagnosis.target.write(repair, out, overwrite)
@@ -86,6 +102,7 @@ def fix(
     fresh = {name for each in repair.fresh for name, _ in each.pieces}
     filled = [row for row in written if row.name not in fresh]
     notes = [
+        *proof,
         *repair_notes(repair),
         *nan_notes(repair.diagnosis),
         *learning_rate_notes(repair.diagnosis, repair.sources),
@@ -98,24 +115,27 @@ def fix(
         fresh=tuple(row.name for row in written if row.name in fresh),
         unwritten=tuple(row.name for row in report.variables if row.name in repair.unwritten),
         dropped=tuple(repair.dropped_keys),
-        tried=repair.was_tried,
+        tried=repair.was_tried or prove,
         notes=(*notes, *(() if path in files else unless_latest(path))),
         report=report,
     )
 
 
-def restore(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) -> Report:
+def restore(
+    checkpoint: PathLike, model: object, *, prove: bool = False, inputs: object = None, **options: Unpack[RepairOptions]
+) -> Report:
     """Load the checkpoint into a live model correctly, or raise having assigned nothing.
 
     New and reshaped variables keep their initial values. Returns the report on what a stock restore would have done,
-    which is true whatever its verdict.
+    which is true whatever its verdict. `prove` and `inputs` are as for `fix`.
     """
+    proof = _proof(checkpoint, model, None, inputs, options) if prove else []
     repair = plan(checkpoint, model, **options)
     report = make_report(repair.diagnosis, advises=False)
     rates = list(learning_rate_notes(repair.diagnosis, repair.sources))
     with _offering_salvage(repair):
         repair.diagnosis.target.assign(repair)
-    notes = (*report.notes, *repair_notes(repair), *nan_notes(repair.diagnosis), *rates)
+    notes = (*proof, *report.notes, *repair_notes(repair), *nan_notes(repair.diagnosis), *rates)
     fresh = tuple(name for each in repair.fresh for name, _ in each.pieces)
     return replace(report, notes=notes, restored=True, left_fresh=fresh)
 
@@ -136,6 +156,20 @@ def plan(checkpoint: PathLike, model: object, **options: Unpack[RepairOptions]) 
     with _offering_salvage(repair):
         repair.require_intact()
     return repair
+
+
+def _proof(checkpoint: PathLike, model: object, out: str | None, inputs: object, options: RepairOptions) -> list[str]:
+    """On a repair in a temporary folder, in the format that `out` asks for."""
+    import tempfile
+
+    from tfinspect.restoring.live.proof import prove
+
+    repair = plan(checkpoint, model, **options)
+    target = repair.diagnosis.target
+    name = os.path.basename(out or "") or os.path.basename(target.default_output(repair.diagnosis))
+    with tempfile.TemporaryDirectory(prefix="tfinspect-") as folder, _offering_salvage(repair):
+        path, _ = target.write(repair, os.path.join(folder, name), overwrite=False)
+        return [prove(repair, path, inputs)]
 
 
 def _diagnose(checkpoint: PathLike, model: object, verify: bool, options: MatchOptions) -> Diagnosis:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tfinspect.model.description import Role, Variable
 from tfinspect.model.errors import Error
+from tfinspect.model.norms import never_updated
 from tfinspect.model.words import count, figure, some
 from tfinspect.restoring.diagnosis import Diagnosis
 
@@ -22,6 +23,14 @@ def nan_notes(diagnosis: Diagnosis) -> Iterator[str]:
         yield (
             f"The checkpoint holds NaN, in {count(len(spoiled), 'tensor')}: {names}. Training had probably diverged, "
             "so try an earlier one."
+        )
+
+
+def statistics_notes(diagnosis: Diagnosis) -> Iterator[str]:
+    if names := never_updated(diagnosis.saved.model, diagnosis.saved.store):
+        yield (
+            f"The saved batch norms were trained, yet their moving statistics are still 0 and 1, as in {names[0]}. "
+            "They were never updated, so predictions will be poor however well this loads."
         )
 
 

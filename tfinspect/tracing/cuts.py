@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfinspect.model.recording import Call, Kind, Recording, Weight, summary_of
-from tfinspect.tracing.agreement import are_equal, error_between, layouts, without_ones
+from tfinspect.tracing.agreement import are_equal, closest_layout, error_between, layouts, without_ones
 from tfinspect.tracing.pairing import HORIZON, Pairing, repeated
 
 _MOST_TRIALS = 300
@@ -36,6 +36,7 @@ class Place:
     calls: tuple[Call, ...]
     roots: frozenset[int]  # the nearest paired tensors before it, by their numbers in A
     consumers: Sequence[Sequence[Call]]
+    moved_by: tuple[Call, ...] = ()  # for a paired tensor, the calls before it that at most move its values
 
     @cached_property
     def layers(self) -> list[Call]:
@@ -59,10 +60,13 @@ class Place:
         found = (call.usual_op if call.kind == Kind.ACTIVATION else call.activation for call in self.calls)
         return list(filter(None, found))
 
-    @property
-    def is_rearranged(self) -> bool:
-        call = self.side.producer(self.number)
-        return call is not None and call.kind == Kind.PLUMBING
+    def kinds_after(self, earlier: Place) -> list[Kind]:
+        """Of its further layers, with a Keras layer's own activation as one more."""
+        kinds = []
+        for call in self.layers:
+            if call not in earlier.calls:
+                kinds += [call.kind, Kind.ACTIVATION] if call.activation else [call.kind]
+        return kinds
 
     @property
     def is_output(self) -> bool:
@@ -89,6 +93,7 @@ class Place:
         for call in self.calls[:-1]:
             if call.weights or not made.isdisjoint(call.sources):
                 made.update(call.results)
+        made &= {source for call in inside for source in call.sources}
         takers = {call for number in made if self.side.tensors[number].is_data for call in self.consumers[number]}
         return any(self.side.tensors[call.results[0]].is_data for call in takers - inside if call.results)
 
@@ -161,11 +166,13 @@ class CutFinder:
                     found.update(pairing.partners[each] if side is self._b else [each])
                 else:
                     waiting += side.data_sources(each)
-            return frozenset(found)
+            return pairing.with_equals(found)
 
         settled = {source for number in numbers for source in side.data_sources(number) if not is_open(source)}
         for number in sorted(settled.union(number for number in side.outputs.values() if not is_open(number))):
-            places[number] = Place(side, number, (), roots_of(number), consumers)
+            places[number] = Place(
+                side, number, (), roots_of(number), consumers, pairing.calls_without_effect(side, number)
+            )
         for number in numbers:
             call, sources = side.producer(number), side.data_sources(number)
             if call and len(places) < _MOST_PLACES and all(source in places for source in sources):
@@ -186,7 +193,7 @@ class CutFinder:
         for place in self.places[1]:
             others = dict.fromkeys(other for key in self._likenesses(place) for other in alike[key])
             for other in others:
-                has_a_culprit = other.calls or place.calls or other.is_rearranged or place.is_rearranged
+                has_a_culprit = other.calls or place.calls or other.moved_by or place.moved_by
                 if has_a_culprit and (other.is_unfinished, other.leaks) == (place.is_unfinished, place.leaks):
                     yield Cut(other, place)
 
@@ -220,8 +227,7 @@ class CutFinder:
         for inner in cuts:
             is_inside = set(inner.a.calls) < set(cut.a.calls) and set(inner.b.calls) < set(cut.b.calls)
             if is_inside and bool(inner.a.layers) != bool(inner.b.layers) and self._have_one_shape(inner):
-                rest_of_a = [call.kind for call in cut.a.layers if call not in inner.a.calls]
-                rest_of_b = [call.kind for call in cut.b.layers if call not in inner.b.calls]
+                rest_of_a, rest_of_b = cut.a.kinds_after(inner.a), cut.b.kinds_after(inner.b)
                 extra = inner.a if inner.a.layers else inner.b
                 is_whole = not extra.side.is_graph or all(
                     call.kind in (Kind.ACTIVATION, Kind.JOIN) for call in extra.layers
@@ -323,11 +329,20 @@ class CutFinder:
                 values[number] = result
                 if call.kind == Kind.PLUMBING or not (b.tensors[number].is_data and b.tensors[number].dtype):
                     continue
-                summary = summary_of(result)
-                equal = {each for _, each in pairing.equal_in_a(result, summary, 2 * pairing.tolerance(made))}
-                if summary.low < summary.high and cut.a.number not in equal and equal & later_in_a:
+                if self._is_newly_paired(cut, number, result, 2 * pairing.tolerance(made), later_in_a):
                     return True
         return False
+
+    def _is_newly_paired(self, cut: Cut, number: int, value: Any, tolerance: float, later_in_a: set[int]) -> bool:
+        """Whether this value of B's tensor equals a later one of A's, to which its own was much less close."""
+        summary = summary_of(value)
+        errors = {other: error for error, other in self._pairing.equal_in_a(value, summary, tolerance)}
+        if summary.low == summary.high or cut.a.number in errors:
+            return False
+        own = self._b.value(number)
+        return any(
+            closest_layout(self._a.value(each), own)[0] > 4 * errors[each] for each in errors.keys() & later_in_a
+        )
 
 
 def _is_the_end(cut: Cut) -> bool:

@@ -293,8 +293,8 @@ def _other_orders(feeds: Sequence[_Feed]) -> Iterator[list[_Feed]]:
     """With the second model's inputs exchanged, where they have other names than the first's and still fit."""
     pairs = [(feed.inputs[0], feed.inputs[-1]) for feed in feeds]
     guessed = [(first, second) for first, second in pairs if first and second and first.name != second.name]
-    settled = [list(pair) for pair in pairs if pair not in guessed]
+    settled: list[Sequence[Input | None]] = [list(pair) for pair in pairs if pair not in guessed]
     for order in islice(permutations([second for _, second in guessed]), 1, 120):
-        linked = [[first, second] for (first, _), second in zip(guessed, order, strict=True)]
+        linked = [(first, second) for (first, _), second in zip(guessed, order, strict=True)]
         if all(_could_share(first, second) for first, second in linked):
-            yield [_Feed(list(inputs)) for inputs in (*settled, *linked)]
+            yield [_Feed(list(inputs)) for inputs in settled] + [_Feed(list(inputs)) for inputs in linked]

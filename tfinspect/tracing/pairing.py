@@ -10,7 +10,8 @@ does not. Such a tensor is explained once something that follows from it is pair
     B:  x -> conv --------------> pool                 which pairs with conv. Relu and both pools are open.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -18,10 +19,11 @@ import numpy as np
 
 from tfinspect.model import dtypes
 from tfinspect.model.recording import Call, Kind, Recording, Weight
+from tfinspect.model.wiring import ACTIVATIONS
 from tfinspect.tracing.agreement import ROUNDING, are_equal, closest_layout, error_between, may_agree, rounding_of
 
 HORIZON = 24  # kernels; past so many without a partner, B is not followed until the difference is found
-_LONG_SUMS = 8  # a kernel or a pooling may round so much more
+_LONG_SUMS = 8  # a kernel may round so much more
 _NEAR = 2000  # times the rounding; within that, a layer is tested for how much it magnifies rounding
 _MAGNIFIED = 24  # times the effect of one rounding error in each tensor
 _MOST_NEAR = 0.1
@@ -31,6 +33,8 @@ _FEW = 16  # values, which may agree by chance
 class Pairing:
     def __init__(self, a: Recording, b: Recording) -> None:
         self.a, self.b = a, b
+        if a.is_graph != b.is_graph:
+            _add_last_steps(b if a.is_graph else a)
         self.rounding = rounding_of([a, b])
         self.partners: dict[int, tuple[int, ...]] = {}
         """For each of B's tensors that has any, those of A that it equals."""
@@ -40,6 +44,7 @@ class Pairing:
         self._stale: set[Call] = set()
         self._forced: set[int] = set()
         self._paired_in_a: dict[int, int] = defaultdict(int)
+        self._equals: dict[int, set[int]] = defaultdict(set)
         self._kernels: dict[int, frozenset[Weight]] = {}  # for B's tensors, those since the last paired one
         self._needed_by = defaultdict(list)
         for call in b.calls:
@@ -58,6 +63,21 @@ class Pairing:
 
     def is_paired(self, side: Recording, number: int) -> bool:
         return bool(self._paired_in_a.get(number)) if side is self.a else number in self.partners
+
+    def calls_without_effect(self, side: Recording, number: int) -> tuple[Call, ...]:
+        """Those straight before a tensor that at most move its values."""
+        calls: list[Call] = []
+        while (call := side.producer(number)) and len(sources := side.data_sources(number)) == 1:
+            if call.kind != Kind.PLUMBING and not self._have_one_partner(side, number, sources[0]):
+                break
+            calls.insert(0, call)
+            number = sources[0]
+        return tuple(calls)
+
+    def _have_one_partner(self, side: Recording, first: int, second: int) -> bool:
+        if side is self.b:
+            return not set(self.partners.get(first, ())).isdisjoint(self.partners.get(second, ()))
+        return second in self._equals.get(first, ())
 
     def advance(self) -> None:
         """Follow B as far as it goes, making a call again where its inputs have changed."""
@@ -104,7 +124,7 @@ class Pairing:
 
     def tolerance(self, calls: Iterable[Call]) -> float:
         """For the rounding of these calls. Half precision sums in single precision."""
-        has_long_sums = any(call.kind in (Kind.KERNEL, Kind.POOLING) or call.is_code for call in calls)
+        has_long_sums = any(call.kind == Kind.KERNEL or call.is_code for call in calls)
         return self.rounding * _LONG_SUMS if has_long_sums and self.rounding <= ROUNDING["float32"] else self.rounding
 
     def _can_follow(self, call: Call) -> bool:
@@ -137,6 +157,7 @@ class Pairing:
             self._paired_in_a[partner] -= 1
         for partner in partners:
             self._paired_in_a[partner] += 1
+            self._equals[partner].update(partners)
         if partners:
             self.partners[number] = partners
             self._kernels.pop(number, None)
@@ -156,7 +177,12 @@ class Pairing:
         alike = [partner for partner in alike if not self._is_by_chance(region, _Region(self, self.a, partner), value)]
         if not alike:
             return
-        tolerance = self.tolerance([*region.calls, *_Region(self, self.a, alike[0]).calls])
+        calls_in_a = _Region(self, self.a, alike[0]).calls
+        tolerance = self.tolerance([*region.calls, *calls_in_a])
+        if least and self._differ_in_epsilon(region.calls, calls_in_a):
+            return
+        if least > self.rounding / 8 and _end_in_other_activations(region.calls, calls_in_a):
+            return
         if least > tolerance and least > _MAGNIFIED * self._effect_of_rounding(region, value):
             return
         self._set_partners(number, tuple(alike))
@@ -169,18 +195,40 @@ class Pairing:
 
     def _is_by_chance(self, mine: _Region, theirs: _Region, value: Any) -> bool:
         """Whether two tensors agree although what leads to them does not: a difference has faded, or is cut off."""
-        if min(mine.kernels_in_a_row, theirs.kernels_in_a_row) > 1:
+        if min(mine.kernels_in_a_row, theirs.kernels_in_a_row) > 1 and mine.is_unrolled == theirs.is_unrolled:
             return True
-        if _says_little(value):
-            roots = {partner for root in mine.roots for partner in self.partners.get(root, ())}
-            if (mine.roots or theirs.roots) and roots.isdisjoint(theirs.roots) and mine.end.kind != Kind.PLUMBING:
-                return True
-            if all(any(call.weights for call in region.inner) for region in (mine, theirs)):
-                return not all(region.side.is_graph for region in (mine, theirs)) or value.dtype.kind != "f"
+        is_coarse = _is_coarse(value)
+        if (is_coarse or value.size < _FEW) and not self._start_together(mine, theirs):
+            return True
+        if is_coarse and all(any(call.weights for call in region.inner) for region in (mine, theirs)):
+            return not (self.a.is_graph and self.b.is_graph) or value.dtype.kind != "f"
         has_code = any(call.is_code for call in (*mine.calls, *theirs.calls))
         return any(
             self._are_twins(first, second, has_code) for first in mine.first_layers for second in theirs.first_layers
         )
+
+    def _start_together(self, mine: _Region, theirs: _Region) -> bool:
+        """From the same tensor, or the one from a further result of a call of the other, such as a loop."""
+        roots = {partner for root in mine.roots for partner in self.partners.get(root, ())}
+        if not (mine.roots or theirs.roots) or not self.with_equals(roots).isdisjoint(theirs.roots):
+            return True
+        inner = {partner for call in mine.calls for each in call.results for partner in self.partners.get(each, ())}
+        return any(self.a.producer(root) in theirs.calls for root in roots) or not inner.isdisjoint(theirs.roots)
+
+    def with_equals(self, numbers: Collection[int]) -> frozenset[int]:
+        """These tensors of A, and those that have the same partner."""
+        return frozenset(numbers).union(*(self._equals.get(number, ()) for number in numbers))
+
+    def _differ_in_epsilon(self, mine: Sequence[Call], theirs: Sequence[Call]) -> bool:
+        """With the same weights, that is a difference even where its effect is as small as rounding."""
+        sides = [[call for call in calls if "epsilon" in call.settings] for calls in (mine, theirs)]
+        epsilons = [{call.settings["epsilon"] for call in calls} for calls in sides]
+        if not all(len(each) == 1 for each in epsilons) or math.isclose(
+            *(float(min(each)) for each in epsilons), rel_tol=0.01
+        ):
+            return False
+        own, others = ([weight for call in calls for weight in call.weights] for calls in (mine, theirs))
+        return all(any(are_equal(weight, other, self.rounding) for other in others) for weight in own)
 
     def _are_twins(self, mine: Call, theirs: Call, by_shape: bool) -> bool:
         """Whether two layers should give the same, since they have the same inputs and weights."""
@@ -239,6 +287,8 @@ class _Region:
             self.roots.add(number)
         self.calls, self.kernels_in_a_row = list(calls), depths.get(number, 0)
         self.inner = self.calls[:-1]
+        kernels = Counter(call.weights[0] for call in calls if call.kind == Kind.KERNEL)
+        self.is_unrolled = max(kernels.values(), default=0) > 2
         self.first_layers = [call for call in self.inner if call.weights and inside.isdisjoint(call.sources)]
 
     @property
@@ -246,9 +296,24 @@ class _Region:
         return self.calls[-1]
 
 
-def _says_little(value: Any) -> bool:
-    """Few values, whole numbers, or the zeros and ones of a mask or of a saturated output."""
-    if value.size < _FEW or not dtypes.is_float(value.dtype.name):
+def _end_in_other_activations(*sides: Sequence[Call]) -> bool:
+    """That is a difference, although half precision may round by as much."""
+    ends = {calls[-1].activation or calls[-1].usual_op for calls in sides if calls}
+    return len(ends) > 1 and ends <= ACTIVATIONS
+
+
+def _add_last_steps(side: Recording) -> None:
+    """An unrolled cell never holds a whole sequence, so only the last step of a recurrent layer's can be paired."""
+    for call in [call for call in side.calls if "go_backwards" in call.settings and call.results]:
+        sequence = call.results[0]
+        if len(side.tensors[sequence].shape) == 3 and side.tensors[sequence].size:
+            last = Call(call.name, call.op, "Identity", (sequence,), lambda values: [values[0][:, -1]], (sequence,))
+            side.add_call(last, last.repeat([side.value(sequence)]))
+
+
+def _is_coarse(value: Any) -> bool:
+    """Whole numbers, or the zeros and ones of a mask or of a saturated output."""
+    if not value.size or not dtypes.is_float(value.dtype.name):
         return True
     sample = np.nan_to_num(value.reshape(-1)[:: max(1, value.size // 4096)].astype(np.float64))
     largest = np.abs(sample).max()

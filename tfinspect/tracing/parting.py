@@ -49,6 +49,7 @@ class _Search:
             coverage=(self._coverage(self._a), self._coverage(self._b)),
             fed=tuple(self._fed),
             notes=tuple(self._notes),
+            agreeing=len(self._pairing.errors),
         )
 
     def _open(self, side: Recording) -> list[int]:
@@ -92,11 +93,9 @@ class _Search:
         return bool(spare)
 
     def _report(self, cut: Cut) -> None:
-        old, new = cut.a.calls, cut.b.calls
+        old, new = _calls_to_blame(cut.a, cut.b), _calls_to_blame(cut.b, cut.a)
         own = self._b.value(cut.b.number)
         numbers = what_the_numbers_show(cut.value, own, self._pairing.rounding)
-        if not cut.a.layers and not cut.b.layers:  # only the arrangement of the values differs
-            old, new = old or _plumbing_before(cut.a), new or _plumbing_before(cut.b)
         causes = known_causes(old, new, self._pairing.rounding)
         if new and self._is_random(new[-1]):
             causes = ["it draws random numbers as it predicts"]
@@ -122,7 +121,9 @@ class _Search:
 
     def _named(self, place: Place, calls: Sequence[Call], others: Sequence[Call]) -> Call | None:
         """Where a graph has one more activation, the Keras layer that could have had it."""
-        if any(call.is_layer for call in calls) or not any(call.is_layer for call in others):
+        if any(call.is_layer for call in calls):
+            return main_call(calls)
+        if not any(call.is_layer for call in others):
             return main_call(calls)
         before = place.side.producer(place.number)
         other_side = self._b if place.side is self._a else self._a
@@ -212,13 +213,13 @@ class _Search:
         return Coverage(total - len(left_out), total, tuple(left_out))
 
 
-def _plumbing_before(place: Place) -> tuple[Call, ...]:
-    calls, number = [], place.number
-    while (call := place.side.producer(number)) and call.kind == Kind.PLUMBING and call.sources:
-        calls.append(call)
-        number = call.sources[0]
-    moving = [call for call in calls if "Dropout" not in call.usual_op]
-    return tuple(reversed(moving))
+def _calls_to_blame(place: Place, other: Place) -> Sequence[Call]:
+    """If it has no open layer: what has only moved its values, or a layer like the other's that changes nothing."""
+    if place.layers:
+        return place.calls
+    if other.layers:
+        return [call for call in place.moved_by if call.usual_op == other.layers[0].usual_op] or place.calls
+    return [call for call in (*place.moved_by, *place.calls) if "Dropout" not in call.usual_op]
 
 
 def _before_what(place: Place) -> str:

@@ -1,6 +1,6 @@
 """The result of a trace: plain, frozen data that every view is drawn from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfinspect.model.displayed import Displayed
@@ -46,6 +46,7 @@ class Comparison(Displayed):
     coverage: tuple[Coverage, Coverage]
     fed: tuple[Fed, ...]
     notes: tuple[str, ...]
+    agreeing: int = field(default=0, compare=False)  # how many tensors agree; not part of its JSON
 
     def __bool__(self) -> bool:
         return self.same

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfinspect.frameworks.imports import tensorflow
-from tfinspect.restoring.report import Report
+from tfinspect.model.displayed import Displayed
 from tfinspect.training import data
 from tfinspect.training.mnist import load_mnist
 from tfinspect.training.record import Record, Result
@@ -57,8 +57,8 @@ class Lesson:
         page.paragraph(text, style)
         self._add(page)
 
-    def show(self, report: Report) -> None:
-        """Print a check's report, set off from the narration."""
+    def show(self, report: Displayed) -> None:
+        """Print the result of a check or a trace, set off from the narration."""
         page = Page()
         page.quote(report.lay_out)
         self._add(page)

@@ -9,6 +9,7 @@ from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.idioms import Simplified
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.model.findings import Problem
+from tfinspect.model.names import without_calls
 from tfinspect.model.walks import consumers_of, reachable
 from tfinspect.model.words import some
 
@@ -16,8 +17,9 @@ _ARITHMETIC = {"Add": operator.add, "AddV2": operator.add, "Sub": operator.sub, 
 _DEEPEST_RATE = 4  # ops between a rate and its constants
 
 
-def always_dropping(place: str, cure: str) -> Problem:
-    return Problem("fixed_dropout", place, "This dropout cannot be switched off, so predictions are random too.", cure)
+def always_dropping(place: str) -> Problem:
+    text = "This dropout cannot be switched off, so predictions are random too."
+    return Problem("fixed_dropout", place, text, "Feed its rate through a placeholder whose default turns it off.")
 
 
 def fixed_dropout(graph: MetaGraph) -> Iterator[Problem]:
@@ -25,9 +27,10 @@ def fixed_dropout(graph: MetaGraph) -> Iterator[Problem]:
     if "local_init_op" in graph.meta.collection_def:  # an Estimator builds another graph for predictions
         return
     fixed = _always_on(flat, Simplified(flat, graph.backward).dropouts)
+    if fixed and (graph.is_frozen or graph.meta.object_graph_def.nodes):  # in TF2 a training step is a function apart
+        fixed -= flat.upstream(graph.backward)
     if fixed and (fixed := fixed - _bypassed(flat, fixed, graph.backward)):
-        place = some([flat.names[node] for node in sorted(fixed)], 2)
-        yield always_dropping(place, "Feed its rate through a placeholder whose default turns it off.")
+        yield always_dropping(some([without_calls(flat.names[node]) for node in sorted(fixed)], 2))
 
 
 def _always_on(flat: FlatGraph, thresholds: dict[int, int]) -> set[int]:

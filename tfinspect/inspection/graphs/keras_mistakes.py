@@ -8,7 +8,8 @@ from tfinspect.frameworks.keras.config import untupled
 from tfinspect.frameworks.keras.keras_model import KerasModel
 from tfinspect.inspection.graphs.dropout_mistakes import always_dropping
 from tfinspect.inspection.graphs.layer_mistakes import stacked_linear
-from tfinspect.inspection.graphs.softmax_mistakes import SOFTMAX_TWICE_CURE
+from tfinspect.inspection.graphs.norm_mistakes import in_training_mode
+from tfinspect.inspection.graphs.softmax_mistakes import SOFTMAX_TWICE_CURE, softmax_of_softmax
 from tfinspect.model.findings import Problem
 from tfinspect.model.graph import OUTPUT, Graph, Node
 from tfinspect.model.names import scope_and_leaf
@@ -23,7 +24,13 @@ def keras_mistakes(keras: KerasModel, graph: Graph) -> Iterator[Problem]:
         yield from stacked_linear(keras.model.wiring, lambda weight: holders.get(_layer_of(weight), ""))
     yield from _softmax_twice(nodes, _loss(keras))
     for name in dict.fromkeys(node.name for node in nodes if _always_drops(node)):
-        yield always_dropping(name, "Call the layer, and any model around it, without training=True.")
+        yield always_dropping(name)
+    for node in nodes:
+        if node.op == "BatchNormalization" and node.settings.get("training") == "true":
+            yield in_training_mode(node.name)
+        is_plain_softmax = node.inputs and not node.parameters and _is_softmax(node)
+        if is_plain_softmax and _is_softmax(first := _last_layer(nodes[node.inputs[0][1]], nodes)):
+            yield softmax_of_softmax(node.name, first.name)
 
 
 def _layer_of(weight: str) -> str:
@@ -31,11 +38,10 @@ def _layer_of(weight: str) -> str:
 
 
 def _always_drops(node: Node) -> bool:
-    return (
-        "Dropout" in node.op
-        and node.settings.get("training") == "true"
-        and node.settings.get("rate") not in ("0", "0.0")
-    )
+    """A recurrent layer has two rates of its own, and may be wrapped."""
+    names = ("rate",) if "Dropout" in node.op else ("dropout",)
+    rates = [text for name, text in node.settings.items() if name.endswith(names)]
+    return node.settings.get("training") == "true" and any(rate not in ("0", "0.0") for rate in rates)
 
 
 def _loss(keras: KerasModel) -> Any:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfinspect.formats import storage
 from tfinspect.formats.graphs import read_graph
 from tfinspect.formats.protos import declared_shape
-from tfinspect.formats.stores import open_keras_file, open_store
+from tfinspect.formats.stores import checkpoint_beside, open_keras_file, open_store
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.model.description import Model
 from tfinspect.model.errors import InputError
 from tfinspect.model.graph import Graph
-from tfinspect.model.tensors import Shape
+from tfinspect.model.tensors import Shape, TensorStore
 from tfinspect.model.wiring import Wiring
 
 if TYPE_CHECKING:
@@ -35,8 +35,9 @@ class ModelFile:
     def __init__(self, path: storage.PathLike) -> None:
         self.meta: MetaGraph | None = None
         self.keras: KerasModel | None = None
-        if (store := open_keras_file(storage.as_path(path))) is None:
-            self.meta = MetaGraph(read_graph(storage.as_path(path)))
+        self._path = storage.as_path(path)
+        if (store := open_keras_file(self._path)) is None:
+            self.meta = MetaGraph(read_graph(self._path))
             self.model = _exported_model(self.meta) if self.meta.meta.object_graph_def.nodes else self.meta.model
             return
         from tfinspect.frameworks.keras.stored import stored_keras_model
@@ -45,6 +46,14 @@ class ModelFile:
         self.model = self.keras.model
         if self.model.wiring is None:
             raise InputError(f"{store.path} {self.keras.why_unwired}. `tfinspect ls` lists its weights.")
+
+    @cached_property
+    def values(self) -> TensorStore | None:
+        """Its own, or those of the checkpoint beside it, where they are at hand and intact."""
+        with suppress(InputError):
+            if not storage.is_url(self._path):
+                return checkpoint_beside(self._path, self.meta.path) if self.meta else open_keras_file(self._path)
+        return None
 
     @property
     def wiring(self) -> Wiring:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.model.findings import Problem
+from tfinspect.model.names import without_calls
 
 SOFTMAX_TWICE_CURE = "Give the loss the logits, and keep the softmax for predictions only."
 _TAKE_LOGITS = frozenset({"SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "LogSoftmax"})
@@ -15,7 +16,15 @@ _REARRANGING = ops.LOOKED_THROUGH | frozenset(
 _LABELS = ("Placeholder", "OneHot", "IteratorGetNext", "QueueDequeue")
 
 
+def softmax_of_softmax(place: str, first: str) -> Problem:
+    text = f"It takes the softmax of {first}, which is one already, so every probability is pulled towards the others."
+    return Problem("softmax_twice", place, text, "Remove one of the two.")
+
+
 def softmax_mistakes(flat: FlatGraph, backward: set[int]) -> Iterator[Problem]:
+    for node in flat.nodes_of({"Softmax"}):
+        if node not in backward and (first := _operand(flat, node)) != node and flat.ops[first] == "Softmax":
+            yield softmax_of_softmax(without_calls(flat.names[node]), without_calls(flat.names[first]))
     for node in flat.nodes_of(_TAKE_LOGITS | {"Log", "Log1p"}):
         if node in backward or not flat.inputs[node]:
             continue

@@ -14,6 +14,7 @@ from tfinspect.inspection.logs import curves
 from tfinspect.inspection.logs.divergence import not_finite
 from tfinspect.inspection.logs.overfitting import Loss, losses_of, parting_ways
 from tfinspect.inspection.logs.scalars import chosen_runs, find_runs, holder_of, read_runs
+from tfinspect.inspection.logs.spoiled import spoiled_checkpoints
 from tfinspect.model.displayed import Displayed
 from tfinspect.model.errors import InputError
 from tfinspect.model.findings import Problem
@@ -28,8 +29,8 @@ _FOLDERS_TO_SEARCH = 2000
 class Curve(NamedTuple):
     tag: str
     points: int
-    first_step: int
-    last_step: int
+    first_step: int  # the least
+    last_step: int  # the greatest
     last_value: float
     outline: list[float]  # the values, averaged down for a sparkline
     segments: list[tuple[int, int]]  # first and last step between restarts; the first 100
@@ -77,6 +78,8 @@ def logs(logdir: storage.PathLike, *, match: str | Sequence[str] = (), runs: str
     read = read_runs(chosen, match, lambda run, events: _digest(run, events, chosen[run], saved.get(run, ())))
     listed = tuple(each.run for each in read.values())
     findings = [problem for each in read.values() for problem in each.findings]
+    for run in filter(saved.__contains__, chosen):
+        findings += spoiled_checkpoints(run, storage.tidy(os.path.join(path, run)), saved[run])
     if not any(run.scalars or run.other_tags for run in listed):
         if tags := [tag for each in read.values() for tag in each.unmatched]:
             require_match("--match", match, tags, "tag", holder_of(runs, path))
@@ -106,7 +109,7 @@ def _digest(name: str, events: RunEvents, files: Sequence[str], checkpoints: Seq
 
 def _curve(tag: str, series: Series) -> Curve:
     outline = curves.averaged(series.value, _OUTLINE_POINTS).tolist()
-    ends = int(series.step[0]), int(series.step[-1]), float(series.value[-1])
+    ends = int(series.step.min()), int(series.step.max()), float(series.value[-1])
     return Curve(tag, len(series.step), *ends, outline, curves.segments(series.step)[:100])
 
 

@@ -8,16 +8,15 @@ from tfinspect.formats import storage
 from tfinspect.formats.arrays import read_arrays
 from tfinspect.formats.graphs import read_graph
 from tfinspect.formats.hdf5 import Hdf5Store
-from tfinspect.formats.locate import SAVED_MODEL_FILES
-from tfinspect.formats.stores import open_keras_file, open_store
+from tfinspect.formats.stores import checkpoint_beside, open_keras_file
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.frameworks.graphs.running.program import GraphProgram
 from tfinspect.frameworks.keras.live.loading import load_model
 from tfinspect.frameworks.keras.live.program import KerasProgram
 from tfinspect.frameworks.variables import as_array
-from tfinspect.model.errors import AccessError, InputError, UsageError
+from tfinspect.model.errors import InputError, UsageError
 from tfinspect.model.recording import Program
-from tfinspect.model.tensors import Array, TensorStore
+from tfinspect.model.tensors import Array
 from tfinspect.restoring.live.keras_models import LiveKeras
 from tfinspect.restoring.live.sessions import SessionTarget
 from tfinspect.restoring.targets.base import Target
@@ -32,7 +31,7 @@ def open_program(model: object) -> Program:
     if isinstance(store := open_keras_file(path), Hdf5Store):
         return KerasProgram(*load_model(store), store.path)
     meta = MetaGraph(read_graph(path))
-    values = None if meta.is_frozen else _checkpoint_of(path, meta.path)
+    values = None if meta.is_frozen else checkpoint_beside(path, meta.path)
     return GraphProgram(meta, values, path)
 
 
@@ -45,23 +44,6 @@ def program_of(target: Target) -> Program:
     raise UsageError(
         f"{target.model.origin} does not say how it is called. Trace a Keras model in it, or export it as a SavedModel."
     )
-
-
-def _checkpoint_of(path: str, graph: str) -> TensorStore | None:
-    """The one that a graph file was written with."""
-    folder, name = os.path.split(graph)
-    if name in SAVED_MODEL_FILES:
-        prefix = os.path.join(folder, "variables", "variables")
-    else:
-        prefix = graph.removesuffix(".meta") if path == graph else path
-    try:
-        return open_store(prefix) if prefix != graph else None
-    except AccessError:
-        raise
-    except InputError:
-        if storage.is_file(f"{prefix}.index"):
-            raise
-        return None
 
 
 def read_inputs(inputs: object) -> Given:

@@ -1,23 +1,29 @@
 """Where data enters a graph, how its switches are set for inference, and which of its results are predictions."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 from tfinspect.formats.protos import Message, declared_shape
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.idioms import Simplified
+from tfinspect.frameworks.graphs.lookups import integers
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.frameworks.graphs.running.schedule import Reference
 from tfinspect.model import dtypes
 from tfinspect.model.recording import Input
 from tfinspect.model.tensors import Shape
+from tfinspect.model.walks import reachable
 
 _PARSERS = frozenset({"ParseExample", "ParseExampleV2"})
 _DECISIONS = frozenset({"ArgMax", "ArgMin", "TopKV2", "Multinomial"})
 _FOR_TRAINING = re.compile("train|phase", re.IGNORECASE)
 _FOR_INFERENCE = re.compile(r"(^|[_/])(test|infer|eval|predict)", re.IGNORECASE)
 _ON_THE_WAY_TO_A_MASK = ops.LOOKED_THROUGH | {"Add", "AddV2", "Sub", "Merge"}
+_ELEMENTWISE = frozenset({"Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv"})
+_MOST_BATCHES = 3
 _NEARBY = 12  # ops between a rate and its mask
 
 
@@ -33,9 +39,10 @@ def outputs_of(meta: MetaGraph) -> dict[str, Reference]:
     decided -= flat.upstream(last_layers)  # a choice in the middle of a model is part of it
     scored = flat.downstream(purposes.scoring & purposes.results) | decided
     handed_on = {source for node in scored & purposes.results for source in flat.inputs[node]} - scored
-    after_layers = flat.downstream(last_layers) if last_layers else purposes.results
+    by_value = [() if op in ops.SHAPE_ONLY else users for op, users in zip(flat.ops, flat.consumers, strict=True)]
+    after_layers = reachable(last_layers, by_value) if last_layers else purposes.results
     predicted = [node for node in purposes.outputs if node in after_layers and node not in scored]
-    predicted += sorted(node for node in handed_on & purposes.results & after_layers if not _only_counts(meta, node))
+    predicted += sorted(handed_on & purposes.results & after_layers)
     # The last layers count too, unless they only lead to one prediction, as logits do to a softmax.
     chosen = flat.upstream(purposes.outputs) - flat.upstream(purposes.scores) - decided
     predicted += [node for node in last_layers if node not in chosen or not predicted]
@@ -54,10 +61,6 @@ def _last(meta: MetaGraph) -> list[int]:
         if not uses & inner or uses & wiring.upstream(wiring.producers[index]):
             own.append(index)
     return [node for index in own or last if (node := wiring.steps[index].nodes[-1]) not in meta.purposes.scoring]
-
-
-def _only_counts(meta: MetaGraph, node: int) -> bool:
-    return meta.flat.ops[meta.flat.origin(node)] in ops.SHAPE_ONLY
 
 
 class Entrances:
@@ -108,8 +111,7 @@ class Entrances:
     def _form(self, node: Message, output: int) -> tuple[Shape | None, str]:
         attributes = node.attr
         if node.op in ops.FED:
-            shape = declared_shape(attributes["shape"].shape) if "shape" in attributes else None
-            return shape, dtypes.name_of(attributes["dtype"].type)
+            return self._shape_of_placeholder(node), dtypes.name_of(attributes["dtype"].type)
         if node.op in _PARSERS:
             output -= 3 * len(attributes["sparse_types"].list.type)
             shape, dtype = _listed(attributes["dense_shapes"], attributes["Tdense"], output)
@@ -122,6 +124,46 @@ class Entrances:
             is_batch = shape is not None and ("Many" in node.op or "UpTo" in node.op)
             return (-1, *shape) if shape is not None and is_batch else shape, dtype
         return None, dtypes.name_of(attributes["T"].type) if "T" in attributes else ""
+
+    def _shape_of_placeholder(self, node: Message) -> Shape | None:
+        """Before TensorFlow 1.2, a shape that is not fully known was written as that of a scalar."""
+        shape = declared_shape(node.attr["shape"].shape) if "shape" in node.attr else None
+        recorded = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else []
+        if not shape and recorded:
+            shape = declared_shape(recorded[0])
+        if not shape or shape[-1] < 0:
+            taken = self._shape_taken_from(self._flat.index[node.name])
+            return taken if taken and (not shape or len(shape) == len(taken)) else shape
+        return shape
+
+    def _shape_taken_from(self, start: int) -> Shape | None:
+        """As the first layer or reshape after it shows."""
+        flat, waiting = self._flat, [start]
+        for node in islice(waiting, _NEARBY):  # which grows meanwhile
+            for user in (user for user in flat.consumers[node] if flat.inputs[user][0] == node):
+                op, operand = flat.ops[user], flat.origin(flat.inputs[user][-1])
+                kernel = self._meta.form_of(operand)[0] if operand in self._meta.parameters else None
+                if kernel and op in ("MatMul", "Conv2D"):
+                    return (-1,) * (len(kernel) - 1) + (kernel[-2],)
+                if op == "Reshape" and len(lengths := integers(flat, operand)) > 1 and min(lengths[1:]) > 0:
+                    return lengths
+                if op in ops.PLAIN_COPIES or op in _ELEMENTWISE:
+                    waiting.append(user)
+        return None
+
+    def likely_batches(self) -> list[int]:
+        """A graph that leaves its batch open may still have one built in, as in a cell's first state."""
+        flat = self._flat
+        forward = flat.upstream(self._meta.purposes.layers) - self._meta.backward
+        lengths: Counter[int] = Counter()
+        for node in forward:
+            if flat.ops[node] == "Const" and len(shape := self._meta.form_of(node)[0] or ()) == 2:
+                lengths[shape[0]] += node not in self._meta.parameters
+            elif flat.ops[node] in ("Fill", "Reshape") and flat.inputs[node]:
+                shape_node = flat.origin(flat.inputs[node][flat.ops[node] == "Reshape"])
+                first_part = flat.inputs[shape_node][0] if flat.inputs[shape_node] else shape_node
+                lengths.update(integers(flat, first_part)[:1])
+        return [length for length, times in lengths.most_common(_MOST_BATCHES + 1) if length > 0 and times]
 
     def _setting(self, node: Message, dtype: str) -> bool | float | None:
         if (rate := self._rates.get(node.name)) is not None:

@@ -16,10 +16,11 @@ from tfinspect.formats.protos import Message, stored_shape
 from tfinspect.formats.tensor_proto import constant_value
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.running import schedule as plan
-from tfinspect.frameworks.graphs.running.kernels import CannotRunError, Kernel, only_computes, tf
+from tfinspect.frameworks.graphs.running.kernels import CannotRunError, Kernel, OpFailedError, only_computes, tf
 from tfinspect.frameworks.graphs.running.schedule import Body, Frame, Op, Reference
 from tfinspect.frameworks.graphs.running.state import STATE_OPS, Table, Value, Variable, seeded_draw
 from tfinspect.model.errors import LimitError
+from tfinspect.model.names import without_calls
 from tfinspect.model.recording import MAX_TENSOR_BYTES, Call, Recording, Weight
 
 MAX_SECONDS = 600
@@ -83,14 +84,14 @@ class Interpreter:
         taken = [value for value in inputs if value is not None]
         if unit.kind in plan.MERGES:
             scope[unit.name] = [taken[0], Value(tf().constant(inputs.index(taken[0])))] if taken else None
-        elif len(taken) < len(inputs) or any(scope.get(name) is None for name in unit.controls):
+        elif len(taken) < len(inputs) or any(scope.get(name, []) is None for name in unit.controls):
             scope[unit.name] = None
         else:
             try:
                 scope[unit.name] = list(self._evaluate(unit, prefix + unit.name, taken))
             except (tf().errors.OpError, ValueError, TypeError, LookupError, AttributeError, StopIteration) as error:
                 reason = str(getattr(error, "message", error)).rpartition("}} ")[2].partition(" [Op:")[0]
-                raise CannotRunError(f"its op {prefix}{unit.name} ({unit.kind}) fails: {reason:.300}") from error
+                raise OpFailedError(f"its op {without_calls(prefix + unit.name)} fails: {reason:.300}") from error
 
     def _evaluate(self, op: Op, name: str, inputs: list[Value]) -> Sequence[Value | None]:
         kind = op.kind
@@ -230,6 +231,8 @@ class Interpreter:
             if results := [value for each in frame.exits if (value := _take(scope, Reference(each.name)))]:
                 return [*results, *_over_time(history)]
             history.append([value for name in handed_on if (value := _take(scope, Reference(name)))])
+            if not history[-1]:
+                raise CannotRunError(f"its loop {frame.name} neither goes on nor ends")
             scope = constants | {name: scope[name] for name in handed_on}
 
     def _loop(self, name: str, inputs: list[Value], run: Run) -> list[Value]:

@@ -32,6 +32,10 @@ class CannotRunError(Exception):
     """Says why, as the end of a sentence. Whoever knows the file's name turns this into an InputError."""
 
 
+class OpFailedError(CannotRunError):
+    """Other inputs may do."""
+
+
 @cache
 def tf() -> Any:
     return tensorflow("Running a graph")

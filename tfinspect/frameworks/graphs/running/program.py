@@ -14,10 +14,10 @@ from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
 from tfinspect.frameworks.graphs.running.ends import Entrances, outputs_of
 from tfinspect.frameworks.graphs.running.interpreter import Interpreter, Scope, eagerly
-from tfinspect.frameworks.graphs.running.kernels import CannotRunError, tf
+from tfinspect.frameworks.graphs.running.kernels import CannotRunError, OpFailedError, tf
 from tfinspect.frameworks.graphs.running.schedule import Body, Op, Reference, schedule
 from tfinspect.frameworks.graphs.running.state import Table, Value, Variable
-from tfinspect.model.errors import InputError
+from tfinspect.model.errors import InputError, RejectedInputError
 from tfinspect.model.names import without_calls
 from tfinspect.model.recording import Call, Input, Program, Recording, Weight
 from tfinspect.model.tensors import Array, TensorStore, box_index, fits
@@ -41,13 +41,18 @@ class GraphProgram(Program):
         self._weights: dict[str, Weight] = {}
         self.has_lookups = any(step.op == "Gather" and step.weights for step in meta.wiring.steps)
         if not self._outputs:
-            raise InputError(f"{origin} has no signature, and no result that is a prediction. Export it with one.")
+            raise InputError(
+                f"{origin} computes nothing from its variables, so there is nothing to run. Try `tfinspect ls`."
+            )
 
     def with_values(self, values: TensorStore | Callable[[str], Array]) -> GraphProgram:
         return GraphProgram(self._meta, values, self.origin)
 
     def inputs(self, given: Iterable[str] = ()) -> list[Input]:
         return list(self._fed(given).values())
+
+    def likely_batches(self) -> list[int]:
+        return self._entrances.likely_batches()
 
     def _fed(self, names: Iterable[str]) -> dict[Reference, Input]:
         references = {self._entrances.keys.get(name) or Reference.parse(name): name for name in names}
@@ -68,6 +73,10 @@ class GraphProgram(Program):
         try:
             with blaming(self.origin):
                 yield
+        except OpFailedError as error:
+            raise RejectedInputError(
+                f"{self.origin} cannot be run on this input: {str(error).rstrip('.')}. Give it one that it takes."
+            ) from error
         except CannotRunError as error:
             raise InputError(f"{self.origin} cannot be run: {str(error).rstrip('.')}. {_REMEDY}") from error
 

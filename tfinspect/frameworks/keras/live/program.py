@@ -19,7 +19,7 @@ from tfinspect.frameworks.keras.live.layer_calls import Describer, is_recorded_w
 from tfinspect.frameworks.shadowing import shadowing
 from tfinspect.frameworks.variables import dtype_of, own_weights, shape_of
 from tfinspect.model import dtypes
-from tfinspect.model.errors import Error, InputError
+from tfinspect.model.errors import Error, RejectedInputError
 from tfinspect.model.recording import Input, Program, Recording
 from tfinspect.model.tensors import Array
 
@@ -31,7 +31,8 @@ class KerasProgram(Program):
     takes_by_position = True
 
     def __init__(self, model: Any, library: Any, origin: str) -> None:
-        self.origin, self.model, self._backend = origin, model, Backend(library)
+        self.origin, self.model, self.library = origin, model, library
+        self._backend = Backend(library)
         self._layers = list(model._flatten_layers())
         self.has_lookups = any(isinstance(layer, library.layers.Embedding) for layer in self._layers)
 
@@ -55,7 +56,7 @@ class KerasProgram(Program):
             except Error:
                 raise
             except Exception as error:  # a model's own code may raise anything
-                raise InputError(
+                raise RejectedInputError(
                     f"{self.origin} cannot be run on this input ({_reason(error)}). Give it one that it takes."
                 ) from error
             stack.pop_all()
