@@ -46,4 +46,5 @@ bench: .venv/installed .venv-backends/installed
 	$(BIN)/python -m benchmarks.matching graphs --first 8000 --count 741
 	$(BIN)/python -m benchmarks.matching keras --first 8000 --count 1188
 	$(BIN)/python -m benchmarks.matching architectures --first 8000 --count 120
+	$(BIN)/python -m benchmarks.ports --first 3300 --count 330
 	$(BIN)/python -m benchmarks.speed

@@ -19,6 +19,11 @@ with tf.Graph().as_default(), v1.Session() as session:
     except tf.errors.OpError as error:
         print(type(error).__name__)
 """
+PREDICT_TWICE = """
+import keras, numpy as np
+for _ in range(2):
+    keras.models.load_model("resnet50.keras").predict(np.ones((2, 224, 224, 3)))
+"""
 RENAME = """
 reader = tf.train.load_checkpoint("large")
 names = list(reader.get_variable_to_shape_map())
@@ -90,6 +95,7 @@ BESIDE_PEERS = {
         python(RESNET + "tfinspect.restore('resnet50.weights.h5', model)"),
         python(RESNET + "model.load_weights('resnet50.weights.h5')"),
     ),
+    "`trace`, two ResNet50s": (ours("trace resnet50.keras resnet50.keras"), python(PREDICT_TWICE)),
     "`verify`, a live ResNet50": (
         python(RESNET + "tfinspect.verify('resnet50.weights.h5', model)"),
         python(RESNET + "model.load_weights('resnet50.weights.h5')"),

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -50,6 +51,7 @@ def examples(tmp_path_factory):
                 tf.summary.flush()
         model = stack(keras, "dense", "head")
         model.save("model.keras")
+        np.save("images.npy", np.ones((2, *model.input_shape[1:])))
         model.save_weights("new.weights.h5")
         model.export("saved_model", verbose=False)
     return folder

@@ -5,6 +5,7 @@ import pytest
 from tests.generator import architectures, judge, keras_judge
 
 CASES = [(judge, seed) for seed in range(0, 252, 7)] + [(keras_judge, seed) for seed in range(0, 360, 10)]
+CASES += [(keras_judge, seed) for seed in (8086, 8278, 8528, 9090)]
 CASES += [(architectures, seed) for seed in (2, 3, 10, 11)]
 
 

@@ -151,7 +151,7 @@ def test_slims_residual_net():
     old, new = trained(build), trained(lambda: build(batch_norm_epsilon=0.01), "new/model.ckpt")
     assert_same(old, old)
     found = tfinspect.trace(old, new).differences
-    assert len(found) == 15 and all("BatchNorm" in each.b and "epsilon is 0.01" in each.cause for each in found)
+    assert len(found) == 14 and all("BatchNorm" in each.b and "epsilon is 0.01" in each.cause for each in found)
 
 
 def dataset():

@@ -79,7 +79,7 @@ def test_interrupted_run_resumes_to_the_same_result(here, cli):
 
 
 def test_listing_and_mistakes(here, cli):
-    assert len(cli("run", "--list", "--json").json["scenarios"]) == 12
+    assert len(cli("run", "--list", "--json").json["scenarios"]) == 13
     assert "Did you mean softmax?" in cli("run", "sofmax").err
     (here / "empty.py").write_text("")
     assert "no function teach" in cli("run", "empty.py").err

@@ -11,15 +11,15 @@ from tfinspect.cli import options
 @click.command(
     short_help="Run one model and see each layer, or two and find where they part.",
     epilog=options.examples(
-        "trace old/model.ckpt port.keras",
-        "trace old/ port.py:build --weights-b old/",
-        "trace saved_model/ --input images.npy",
+        "trace saved_model/ model.keras",
+        "trace old/ model.py:build --weights-b old/",
+        "trace model.keras --input images.npy",
     ),
 )
 @click.argument("model", type=options.PATH)
 @click.argument("other", type=options.PATH, required=False)
 @click.option("--input", "-i", "inputs", type=options.PATH, help="A .npy file, or a .npz file by input name.")
-@click.option("--weights-a", "--weights", type=options.PATH, help="Values for MODEL, if it has none of its own.")
+@click.option("--weights-a", type=options.PATH, help="Values for MODEL, if it has none of its own.")
 @click.option("--weights-b", type=options.PATH, help="Values for OTHER, likewise.")
 @options.display
 def trace(model: str, other: str | None, as_json: bool, everything: bool, **given: Any) -> int:

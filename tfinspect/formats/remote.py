@@ -16,7 +16,7 @@ URL_START = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _LEAST_AHEAD, _MOST_AHEAD = 1 << 12, 1 << 24
 # What the file systems call a file's version, the most exact first.
-_VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "Last-Modified", "last_modified", "modify", "created")
+_VERSION_FIELDS = ("generation", "ETag", "etag", "mtime", "Last-Modified", "last_modified", "modify")
 
 
 def is_url(path: str) -> bool:
@@ -52,7 +52,11 @@ def _asking(url: str) -> Iterator[tuple[Any, str]]:
 @cache
 def _info(url: str) -> dict[str, Any]:
     with _asking(url) as (system, path), suppress(FileNotFoundError):
-        return dict(system.info(path))
+        info = dict(system.info(path))
+        if info.get("type") == "file" and not any(map(info.get, _VERSION_FIELDS)):
+            with suppress(NotImplementedError):
+                info["mtime"] = system.modified(path)
+        return info
     return {}
 
 

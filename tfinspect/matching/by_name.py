@@ -13,10 +13,10 @@ _NUMBER = re.compile(r"\d+")
 _RANKS = 3  # of a variable's spellings, so many are tried
 
 
-def pairs_by_chosen_names(correspondence: Correspondence) -> dict[str, str]:
+def pairs_by_chosen_names(correspondence: Correspondence, with_all_biases: bool = False) -> dict[str, str]:
     mine = _by_unique_spelling(correspondence.model.variables.values())
     theirs = _by_unique_spelling(each for each in correspondence.saved.variables.values() if each.role != Role.AVERAGE)
-    if correspondence.model.wiring and correspondence.saved.wiring:
+    if correspondence.model.wiring and correspondence.saved.wiring and not with_all_biases:
         mine = _without_biases_of_misfits(mine, theirs)
     pairs: dict[str, str] = {}
     taken = set(correspondence.taken)

@@ -52,8 +52,7 @@ def add_unseen_moves(correspondence: Correspondence, options: Options) -> None:
     placed = {layer: saved_layer[source] for layer in model.listed if (source := _source_of(layer, options))}
     if model.wiring is not None:
         _add_wider_rivals(model, model.wiring, options)
-        if any(len(step.inputs) > 1 for step in model.wiring.steps):
-            _add_uneven_groups(correspondence, options)
+    _add_uneven_groups(correspondence, options)
     for layer, saved in placed.items():
         if len({_class_of(layer), _class_of(saved)} - {""}) > 1:
             for _, name in layer.weights:
@@ -92,7 +91,7 @@ def _look_alikes(correspondence: Correspondence, layers: Iterable[Listed]) -> li
 
 
 def _add_uneven_groups(correspondence: Correspondence, options: Options) -> None:
-    """A list interleaves the branches of a model. So if look-alikes were added or removed, it cannot show which."""
+    """A list interleaves the saved model's branches, if it had any, so it cannot show which look-alike came or went."""
     shared_names = correspondence.model.variables.keys() & correspondence.saved.variables.keys()
     groups: dict[Hashable, tuple[list[Listed], list[Listed]]] = defaultdict(lambda: ([], []))
     for which, side in enumerate((correspondence.model, correspondence.saved)):

@@ -62,7 +62,18 @@ def _match_weights(correspondence: Correspondence) -> None:
         sides = None
     undisputed = {name: source for name, source in numbered.items() if name not in correspondence.doubts}
     correspondence.pair_all(undisputed, Evidence.NAME)
+    if is_wired:
+        _pair_unplaced_biases(correspondence, named)
     Leftovers(correspondence, sides).match()
+
+
+def _pair_unplaced_biases(correspondence: Correspondence, named: Mapping[str, str]) -> None:
+    """One whose kernel no longer fits goes by its name after all, if the wiring has found neither side a place."""
+    if correspondence.open_variables():
+        doubted = correspondence.doubted()
+        for name, source in pairs_by_chosen_names(correspondence, with_all_biases=True).items():
+            if name not in named and name not in correspondence.doubts and source not in doubted:
+                correspondence.pair(name, source, Evidence.NAME)
 
 
 def _sides(correspondence: Correspondence) -> tuple[Side, Side] | None:

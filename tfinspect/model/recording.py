@@ -179,9 +179,9 @@ class Recording:
         self.inputs[name] = self.add_tensor(value)
         return self.inputs[name]
 
-    def add_call(self, call: Call, values: Iterable[Any], passes_data: bool = True) -> tuple[int, ...]:
+    def add_call(self, call: Call, values: Iterable[Any]) -> tuple[int, ...]:
         data_sources = sum(self.tensors[source].is_data for source in call.sources)
-        is_data, call.is_join = passes_data and data_sources > 0, data_sources > 1
+        is_data, call.is_join = data_sources > 0, data_sources > 1
         call.results = tuple(self.add_tensor(value, len(self.calls), is_data) for value in values)
         self.calls.append(call)
         return call.results
@@ -191,6 +191,9 @@ class Recording:
         self._values.append(None)
         self.replace(len(self.tensors) - 1, value)
         return len(self.tensors) - 1
+
+    def mark_data(self, number: int, is_data: bool) -> None:
+        self.tensors[number] = self.tensors[number]._replace(is_data=is_data)
 
     def replace(self, number: int, value: Any) -> None:
         if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
@@ -219,6 +222,9 @@ class Recording:
     def producer(self, number: int) -> Call | None:
         call = self.tensors[number].call
         return None if call is None else self.calls[call]
+
+    def passes_data(self, call: Call) -> bool:
+        return any(self.tensors[number].is_data for number in call.results)
 
     def data_sources(self, number: int) -> list[int]:
         """The tensors whose values this one is computed from."""

@@ -82,7 +82,7 @@ class Place:
             for call in self.consumers[number]:
                 if call.kind == Kind.PLUMBING:
                     waiting += call.results
-                elif self.side.tensors[call.results[0]].is_data:
+                elif self.side.passes_data(call):
                     found.add(call.kind)
         return found
 
@@ -95,7 +95,7 @@ class Place:
                 made.update(call.results)
         made &= {source for call in inside for source in call.sources}
         takers = {call for number in made if self.side.tensors[number].is_data for call in self.consumers[number]}
-        return any(self.side.tensors[call.results[0]].is_data for call in takers - inside if call.results)
+        return any(self.side.passes_data(call) for call in takers - inside)
 
     @cached_property
     def is_unfinished(self) -> bool:

@@ -52,7 +52,7 @@ class Pairing:
                 self._needed_by[number].append(call)
         self._by_size = defaultdict(list)
         for number, tensor in enumerate(a.tensors):
-            if tensor.is_data and tensor.dtype:
+            if tensor.is_data and tensor.dtype and tensor.size:
                 self._by_size[tensor.size].append(number)
 
     def pair_inputs(self, names: Iterable[tuple[str, str]]) -> None:

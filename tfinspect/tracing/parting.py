@@ -206,7 +206,7 @@ class _Search:
 
     def _coverage(self, side: Recording) -> Coverage:
         explained = self._pairing.explained_calls(side)
-        layers = [call for call in side.calls if call.is_layer and any(side.tensors[n].is_data for n in call.results)]
+        layers = [call for call in side.calls if call.is_layer and side.passes_data(call)]
         names = dict.fromkeys(call.name for call in layers)
         left_out = dict.fromkeys([*side.idle, *(call.name for call in layers if call not in explained)])
         total = len(names | left_out)

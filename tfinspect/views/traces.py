@@ -8,6 +8,7 @@ from tfinspect.views.findings import add_findings, add_fold_note, folded
 from tfinspect.views.page import Cell, Page
 
 _DIFFERENCES, _LAYERS = 20, 60
+_HEADER = ["layer", "op", "shape", "least", "greatest", "zeros"]
 
 
 def comparison_page(comparison: Comparison, page: Page) -> None:
@@ -67,7 +68,9 @@ def activations_page(activations: Activations, page: Page) -> None:
     ends = {*layers[: _LAYERS // 2], *layers[-_LAYERS // 2 :]}
     shown = [layer for layer in layers if page.everything or layer in ends or layer.name in places]
     rows = [_cells(layer, layer.name in places) for layer in shown]
-    page.table(["layer", "op", "shape", "least", "greatest", "zeros"], rows, right=(3, 4, 5))
+    if not page.fits(_HEADER, rows):  # long names explain themselves
+        rows = [[name, "", *rest] for name, _, *rest in rows]
+    page.table(_HEADER, rows, right=(3, 4, 5))
     add_fold_note(page, len(layers), len(shown), "layer")
     page.gap()
     page.notes(activations.notes)

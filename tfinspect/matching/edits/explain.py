@@ -28,6 +28,12 @@ def possible_sources(model: Sequence[Item], saved: Sequence[Item]) -> dict[Layer
         # Chosen names are never overruled, so what they say stays among the answers however much it costs.
         found = either([Explanations(min(found.price, renumbered.price), found.excess), renumbered])
 
+    if found.price >= 2 * prices.EDIT and any(layer.block is not None for layer in mine):
+        # A part that moved from one block to another leaves both like other blocks, and is no dearer for that.
+        plain = search.explain(Reading(any_copies=True))
+        if plain.price <= found.price + MARGIN:
+            found = either([found, Explanations(found.price, plain.excess)])
+
     sources: dict[Layer, list[Layer | None]] = {layer: [] for layer in mine}
     dropped = []
     for number, saved_number in sorted(found.excess, key=lambda pairing: (found.excess[pairing], pairing[1] or 0)):

@@ -35,6 +35,7 @@ class Reading(NamedTuple):
     scale: float = 0.0  # of the widths, if they were scaled
     any_sharing: bool = False
     renumbered: bool = False
+    any_copies: bool = False  # a block may have become like another by chance
 
 
 def pin_of(told: Told, reading: Reading) -> object:

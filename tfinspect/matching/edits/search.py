@@ -152,7 +152,9 @@ class Search:
             return self._change(mine, theirs, reading._replace(any_activations=True), is_first).plus(replaced)
         found = self._change(mine, theirs, reading, is_first)
         is_copy = mine.skeleton != theirs.skeleton and (mine.skeleton, mine.activations) in self._saved_forms
-        if is_replaceable and is_copy:  # of another saved block, which is how blocks are added
+        if (
+            is_replaceable and is_copy and not reading.any_copies
+        ):  # of another saved block, which is how blocks are added
             return Explanations(max(found.price, replaced), found.excess)
         return found
 

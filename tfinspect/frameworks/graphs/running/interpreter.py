@@ -167,7 +167,11 @@ class Interpreter:
         sources = tuple(value.number for value in inputs if value.number is not None)
         call = Call(name, kind, ops.CANONICAL.get(kind, kind), sources, repeat, sources, weights)
         self._describe(call)
-        numbers = self._recording.add_call(call, map(_as_array, tensors), kind not in ops.SHAPE_ONLY)
+        numbers = self._recording.add_call(call, map(_as_array, tensors))
+        given = {id(value.tensor) for value in inputs if value.number is None}
+        for position, (number, tensor) in enumerate(zip(numbers, tensors, strict=True)):
+            if id(tensor) in given or not _carries_data(kind, position, tensor):
+                self._recording.mark_data(number, False)
         return list(map(Value, tensors, numbers, strict=True))
 
     def _assign(self, op: Op, name: str, target: Value, value: Value) -> Value:
@@ -304,6 +308,13 @@ def _over_time(history: Sequence[Sequence[Value]]) -> Iterator[Value]:
         is_state = tf().is_tensor(first) and first.dtype.is_floating and len(first.shape) > 1
         if is_state and all(value.tensor.shape == first.shape for value in values):
             yield Value(tf().stack([value.tensor for value in values], 1))
+
+
+def _carries_data(kind: str, position: int, tensor: Any) -> bool:
+    """Not a shape, a loop's counter, or the statistics that a batch norm hands back."""
+    if kind == ops.LOOP:
+        return not (tf().is_tensor(tensor) and tensor.dtype.is_integer and not tensor.shape)
+    return kind not in ops.SHAPE_ONLY and not (position and kind.startswith("FusedBatchNorm"))
 
 
 def _as_array(tensor: Any) -> Any:

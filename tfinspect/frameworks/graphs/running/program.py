@@ -116,7 +116,7 @@ class GraphProgram(Program):
         value = np.asarray(held.tensor.numpy()) if tf().is_tensor(held.tensor) else None
         call = Call(name, "Const", "Const", (), lambda _: [value], (), held.weights)
         number = recording.add_call(call, [value])[0]
-        recording.tensors[number] = recording.tensors[number]._replace(is_data=True)
+        recording.mark_data(number, True)
         return number
 
     def _table_fills(self, needed: Mapping[str, Op]) -> list[str]:
