@@ -122,6 +122,8 @@ class MetaGraph:
         trainable = {name for name in weights.values() if variables[name].trainable and not self.is_frozen}
         served = self.purposes.served if self.meta.object_graph_def.nodes else []
         results = served or forward_results(self.flat, self.backward)
+        if self.signatures and not self.meta.object_graph_def.nodes:
+            results = [*results, *self.purposes.declared.values()]
         return Wiring(
             trace_forward(self.flat, self.backward, weights, trainable, results), "TensorFlow", self.read_graph
         )

@@ -26,9 +26,13 @@ def fixed_dropout(graph: MetaGraph) -> Iterator[Problem]:
     flat = graph.flat
     if "local_init_op" in graph.meta.collection_def:  # an Estimator builds another graph for predictions
         return
-    fixed = _always_on(flat, Simplified(flat, graph.backward).dropouts)
-    if fixed and (graph.is_frozen or graph.meta.object_graph_def.nodes):  # in TF2 a training step is a function apart
-        fixed -= flat.upstream(graph.backward)
+    masks = Simplified(flat, graph.backward).dropouts
+    fixed = _always_on(flat, masks)
+    if fixed and graph.purposes.served:
+        fixed &= flat.upstream(graph.purposes.served)
+    elif fixed and graph.is_frozen:  # as the graph of a function is; in TF2 a training step is a function of its own
+        trained = flat.upstream(graph.backward)
+        fixed = {node for node in fixed if masks[node] not in trained}
     if fixed and (fixed := fixed - _bypassed(flat, fixed, graph.backward)):
         yield always_dropping(some([without_calls(flat.names[node]) for node in sorted(fixed)], 2))
 

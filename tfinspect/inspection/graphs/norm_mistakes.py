@@ -15,6 +15,7 @@ from tfinspect.model.walks import consumers_of, reachable
 from tfinspect.model.wiring import Step
 from tfinspect.model.words import some
 
+_VARIANCE_HOPS = 5
 _RUN_THE_UPDATES = (
     "Build the train op under tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)), and train again."
 )
@@ -86,7 +87,7 @@ def _takes_batch_statistics(flat: FlatGraph, step: Step) -> bool:
         is_layer_norm = all(getattr(flat.attr(node, "data_format"), "s", b"") == b"NCHW" for node in fused)
         has_statistics = any(port in STATISTICS for port, _ in step.weights)
         return all(flag is None or flag.b for flag in flags) and (has_statistics or not is_layer_norm)
-    sums = [node for node in step.nodes if flat.ops[node].startswith("Add") and flat.inputs[node]]
-    variances = [flat.origin(flat.inputs[node][0]) for node in sums]
-    means = [node for node in variances if flat.ops[node] == "Mean" and len(flat.inputs[node]) == 2]
-    return len(sums) == 2 and any(0 in integers(flat, flat.inputs[node][1]) for node in means)
+    near = reachable(step.nodes[:1], flat.inputs, _VARIANCE_HOPS)  # of the op that adds the epsilon
+    means = (node for node in near if flat.ops[node] == "Mean" and len(flat.inputs[node]) == 2)
+    has_two_modes = any(flat.ops[node] in ("Merge", "Select", "SelectV2") for node in near)
+    return not has_two_modes and any(0 in integers(flat, flat.inputs[node][1]) for node in means)
