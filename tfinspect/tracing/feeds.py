@@ -1,28 +1,24 @@
 """What to feed one or two models: the user's arrays, or seeded ones that suit their inputs."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import islice
 
 import numpy as np
 
 from tfinspect.model import dtypes
 from tfinspect.model.errors import UsageError
-from tfinspect.model.names import scope_and_leaf
 from tfinspect.model.recording import MAX_TENSOR_BYTES, Input, Kind, Program, Recording
 from tfinspect.model.tensors import Array, Shape, fits
 from tfinspect.model.words import count, shape_text, some
+from tfinspect.tracing.fitting import STEPS, adapted, filled_in, in_shape, link_inputs, other_links, role_of
 from tfinspect.tracing.results import GIVEN, Fed
 
 type Given = Mapping[str, Array] | Sequence[Array]
 
-_IMAGE_SIDE, _STEPS = 96, 12  # for lengths that a model leaves open
 _LARGE = 4  # every second example is so much larger, to reach where activations level off
 _MOST_ORDERS = 5
-_ROLES = {"mask": "mask", "segment": "segment", "type": "segment", "len": "length", "batch_size": "batch"}
-_GENERIC = re.compile(r"(input|inputs|input_layer|keras_tensor|Placeholder|args)(_\d+)?|\d+")
 
 
 @dataclass
@@ -47,14 +43,13 @@ class Feeder:
         self._switches = [[each for each in inputs or () if each.setting is not None] for inputs in declared]
         self._given_switches = {name: given[name] for name in names if isinstance(given, Mapping)}
         data = [None if inputs is None else [each for each in inputs if each.setting is None] for inputs in declared]
-        self._feeds = _linked(self._with_undeclared(data, given))
+        links = link_inputs(self._with_undeclared(data, given))
         is_order_a_guess = not given and not all(
             each.takes_by_position and inputs for each, inputs in zip(programs, data, strict=True)
         )
-        orders = list(islice(_other_orders(self._feeds), _MOST_ORDERS)) if is_order_a_guess else []
+        orders = list(islice(other_links(links), _MOST_ORDERS)) if is_order_a_guess else []
         self.other_orders = len(orders)
-        if rotation:
-            self._feeds = orders[rotation - 1]
+        self._feeds = [_Feed(link) for link in (orders[rotation - 1] if rotation else links)]
         self._attach(given)
         self.is_made = any(feed.given is None for feed in self._feeds)
         if self.is_made:
@@ -71,7 +66,7 @@ class Feeder:
             )
             for program, values, wanted in zip(self._programs, found, feed.inputs, strict=True):
                 if wanted is not None:
-                    values[wanted.name] = _adapted(value, wanted, program)
+                    values[wanted.name] = adapted(value, wanted, program)
             described.append(
                 Fed(tuple(each and each.name for each in feed.inputs), value.shape, value.dtype.name, source)
             )
@@ -122,7 +117,7 @@ class Feeder:
         known = [feed.given.shape for feed in self._feeds if feed.given is not None]
         known += [each.shape for feed in self._feeds for each in feed.inputs if each and each.shape]
         batch = next((shape[0] for shape in known if shape and shape[0] > 0 and min(shape) > 0), self._examples)
-        steps = next((shape[1] for shape in known if len(shape) in (2, 3) and shape[1] > 0), _STEPS)
+        steps = next((shape[1] for shape in known if len(shape) in (2, 3) and shape[1] > 0), STEPS)
         return [feed.given.shape if feed.given is not None else self._shape(feed, batch, steps) for feed in self._feeds]
 
     def _shape(self, feed: _Feed, batch: int, steps: int) -> Shape:
@@ -132,8 +127,8 @@ class Feeder:
             for other in declared:
                 if fits(shape, other):
                     shape = tuple(map(max, shape, other, strict=True))
-            filled = _filled(shape, batch, steps)
-            if all(_fitted(np.broadcast_to(0, filled), each.shape) is not None for each in inputs):
+            filled = filled_in(shape, batch, steps)
+            if all(in_shape(np.broadcast_to(0, filled), each.shape) is not None for each in inputs):
                 if math.prod(filled) * 8 > MAX_TENSOR_BYTES:
                     raise self._asking(feed, f"is {shape_text(filled)}, which is too large to make up")
                 return filled
@@ -146,7 +141,7 @@ class Feeder:
 
     def _made(self, feed: _Feed, shape: Shape, random: np.random.Generator, is_positive: bool) -> tuple[Array, str]:
         kinds = [each.dtype for each in feed.inputs if each and each.dtype]
-        role = next(filter(None, (_role(each) for each in feed.inputs if each)), "")
+        role = next(filter(None, (role_of(each) for each in feed.inputs if each)), "")
         if any(not dtypes.itemsize(kind) for kind in kinds):
             raise self._asking(feed, f"takes {kinds[0]} values, which cannot be made up")
         if feed.most_ids:
@@ -177,7 +172,7 @@ class Feeder:
                 continue
             feeds = self.feeds()[0][side]
             for feed in self._feeds:
-                if (wanted := feed.inputs[side]) and feed.given is None and _role(wanted) not in ("length", "batch"):
+                if (wanted := feed.inputs[side]) and feed.given is None and role_of(wanted) not in ("length", "batch"):
                     feeds[wanted.name] = np.zeros_like(feeds[wanted.name])
             with program.run(feeds) as recording:
                 for feed in self._feeds:
@@ -205,96 +200,3 @@ def _floats(shape: Shape, random: np.random.Generator, is_positive: bool, is_var
     if is_varied and shape:
         values[(shape[0] + 1) % 2 :: 2] *= _LARGE
     return values, "random, normal"
-
-
-def _filled(shape: Shape, batch: int, steps: int) -> Shape:
-    is_time_major = len(shape) == 3 and shape[0] > 0 and shape[1] < 0 and shape[0] != batch
-    side = _IMAGE_SIDE if len(shape) == 4 else steps
-    lengths = [length if length >= 0 else side for length in shape]
-    if shape and shape[int(is_time_major)] < 0:
-        lengths[int(is_time_major)] = batch
-    return tuple(lengths)
-
-
-def _fitted(value: Array, shape: Shape | None) -> Array | None:
-    """As it is, with its channels or its time on the other end, or reshaped."""
-    if shape is None or fits(shape, value.shape):
-        return value
-    moves = [(1, -1), (-1, 1), (0, 1)] if value.ndim == len(shape) > 2 else []
-    for moved in (np.moveaxis(value, *move) for move in moves):
-        if fits(shape, moved.shape):
-            return moved
-    if len(shape) != value.ndim and shape and min(shape[1:], default=1) > 0:
-        rows, rest = divmod(value.size, math.prod(shape[1:]))
-        if not rest and rows in (1, *value.shape[:1]) and shape[0] in (-1, rows):
-            return value.reshape(rows, *shape[1:])
-    return None
-
-
-def _adapted(value: Array, wanted: Input, program: Program) -> Array:
-    fitted = _fitted(value, wanted.shape)
-    if fitted is None:
-        raise UsageError(
-            f"{program.origin} takes {shape_text(wanted.shape)} as {wanted.name}, and got {shape_text(value.shape)}. "
-            "Give it an array of that shape."
-        )
-    if wanted.dtype == "string" or fitted.dtype.kind in "OSU":
-        if wanted.dtype not in ("string", "") or fitted.dtype.kind not in "OSU":
-            raise UsageError(f"{program.origin} takes {wanted.dtype} as {wanted.name}, and got {fitted.dtype.name}.")
-        return fitted.astype(object)
-    if not wanted.dtype:
-        return fitted.astype({"f": np.float32, "i": np.int32}.get(fitted.dtype.kind, fitted.dtype))
-    with np.errstate(all="ignore"):
-        converted = np.array(fitted, order="C").astype(dtypes.to_numpy(wanted.dtype))
-    if not dtypes.is_float(wanted.dtype) and not np.array_equal(converted, fitted):
-        raise UsageError(f"{program.origin} takes {wanted.dtype} as {wanted.name}, which cannot hold the given values.")
-    return converted
-
-
-def _role(wanted: Input) -> str:
-    leaf = scope_and_leaf(wanted.name)[1].lower()
-    return next((role for word, role in _ROLES.items() if re.search(rf"(^|_){word}", leaf)), "")
-
-
-def _could_share(first: Input, second: Input) -> bool:
-    if first.shape is None or second.shape is None:
-        return True
-    pairs = ((first.shape, second.shape), (second.shape, first.shape))
-    return fits(first.shape, second.shape) or any(
-        _fitted(np.broadcast_to(0, _filled(shape, max(2, *other[:1], *shape[:1]), _STEPS)), other) is not None
-        for shape, other in pairs
-    )
-
-
-def _linked(data: Sequence[list[Input]]) -> list[_Feed]:
-    """The two models' inputs go together by name, then by what their names say, and then in order."""
-    feeds = [_Feed([each, *[None] * (len(data) - 1)]) for each in data[0]]
-    if len(data) == 1:
-        return feeds
-    left = list(data[1])
-    tests = (
-        lambda first, second: first.name == second.name and not _GENERIC.fullmatch(first.name),
-        lambda first, second: (
-            _role(first) == _role(second) and first.dtype == second.dtype and _could_share(first, second)
-        ),
-        lambda first, second: _role(first) == _role(second) and _could_share(first, second),
-        _could_share,
-        lambda first, second: len(data[0]) == len(data[1]),
-    )
-    for test in tests:
-        for feed in feeds:
-            if feed.inputs[1] is None and (other := next((each for each in left if test(feed.first, each)), None)):
-                feed.inputs[1] = other
-                left.remove(other)
-    return feeds + [_Feed([None, each]) for each in left]
-
-
-def _other_orders(feeds: Sequence[_Feed]) -> Iterator[list[_Feed]]:
-    """With the second model's inputs exchanged, where they have other names than the first's and still fit."""
-    pairs = [(feed.inputs[0], feed.inputs[-1]) for feed in feeds]
-    guessed = [(first, second) for first, second in pairs if first and second and first.name != second.name]
-    settled: list[Sequence[Input | None]] = [list(pair) for pair in pairs if pair not in guessed]
-    for order in islice(permutations([second for _, second in guessed]), 1, 120):
-        linked = [(first, second) for (first, _), second in zip(guessed, order, strict=True)]
-        if all(_could_share(first, second) for first, second in linked):
-            yield [_Feed(list(inputs)) for inputs in settled] + [_Feed(list(inputs)) for inputs in linked]

@@ -7,8 +7,9 @@ from tfinspect.model.recording import Call, Kind, Recording
 from tfinspect.model.words import some
 from tfinspect.tracing.agreement import are_equal, closest_layout, error_between
 from tfinspect.tracing.causes import known_causes, main_call, what_the_numbers_show
-from tfinspect.tracing.cuts import Cut, CutFinder, Place, following
+from tfinspect.tracing.cuts import CutFinder
 from tfinspect.tracing.pairing import Pairing, repeated
+from tfinspect.tracing.places import Cut, OpenSide, Place, following
 from tfinspect.tracing.results import Comparison, Coverage, Difference, Fed
 
 MAX_DIFFERENCES = 1000
@@ -65,9 +66,10 @@ class _Search:
         for side, numbers, others in ((self._a, open_in_a, open_in_b), (self._b, open_in_b, open_in_a)):
             if numbers and self._sets_aside_spare(side, numbers, is_alone=not others):
                 return True
-        finder = CutFinder(pairing, open_in_a, open_in_b)
+        sides = OpenSide(pairing, self._a, open_in_a), OpenSide(pairing, self._b, open_in_b)
+        finder = CutFinder(pairing, *sides)
         if (cut := finder.find()) is None:
-            self._give_up(finder, open_in_a, open_in_b)
+            self._give_up(*sides)
             return True
         self._report(cut)
         if cut.b.calls:
@@ -121,9 +123,7 @@ class _Search:
 
     def _named(self, place: Place, calls: Sequence[Call], others: Sequence[Call]) -> Call | None:
         """Where a graph has one more activation, the Keras layer that could have had it."""
-        if any(call.is_layer for call in calls):
-            return main_call(calls)
-        if not any(call.is_layer for call in others):
+        if any(call.is_layer for call in calls) or not any(call.is_layer for call in others):
             return main_call(calls)
         before = place.side.producer(place.number)
         other_side = self._b if place.side is self._a else self._a
@@ -138,35 +138,26 @@ class _Search:
             return False
         return error_between(first[0], second[0]) > self._pairing.rounding
 
-    def _give_up(self, finder: CutFinder, open_in_a: Sequence[int], open_in_b: Sequence[int]) -> None:
+    def _give_up(self, a: OpenSide, b: OpenSide) -> None:
         """Report where the first open calls start. All that follows from them stays uncompared."""
-        starts_in_a, starts_in_b = ([each for each in places if each.layers] for places in finder.places)
-        second = starts_in_b[0] if starts_in_b else None
-        related = (place for place in starts_in_a if second is None or not place.roots.isdisjoint(second.roots))
-        first = next(related, None)
-        places = {self._a: first, self._b: second}
-        for side, numbers in ((self._a, open_in_a), (self._b, open_in_b)):
-            if place := places[side]:
-                lost = {place.number} | following(side.consumers(), place.number)
-                lost.update(number for call in place.calls for number in call.results)
-                self._given_up[side] |= lost
-            elif first is None and second is None:
-                self._given_up[side].update(numbers)
-        calls = [place.calls if place else () for place in (first, second)]
-        if first is None and second is None:
-            producers = (
-                map(side.producer, numbers[:1]) for side, numbers in ((self._a, open_in_a), (self._b, open_in_b))
-            )
-            calls = [tuple(filter(None, each)) for each in producers]
-        causes = known_causes(calls[0], calls[1], self._pairing.rounding)
-        names = [_name(main_call(each)) for each in calls]
-        difference = Difference(
-            a=names[0],
-            b=names[1],
-            cause="; ".join([*causes, "the two do not meet again after it"]),
-            error=None,
-            weights=(_names_of_weights(calls[0]), _names_of_weights(calls[1])),
-        )
+        second = next((place for place in b.places if place.layers), None)
+        related = (place for place in a.places if second is None or not place.roots.isdisjoint(second.roots))
+        first = next((place for place in related if place.layers), None)
+        calls: list[Sequence[Call]] = []
+        for side, place in ((a, first), (b, second)):
+            if first is None and second is None:
+                self._given_up[side.side] |= side.numbers
+                calls.append(list(filter(None, map(side.side.producer, sorted(side.numbers)[:1]))))
+            elif place is None:
+                calls.append(())
+            else:
+                self._given_up[side.side] |= following(side.consumers, place.number)
+                self._given_up[side.side].update(number for call in place.calls for number in call.results)
+                calls.append(place.calls)
+        old, new = calls
+        cause = "; ".join([*known_causes(old, new, self._pairing.rounding), "the two do not meet again after it"])
+        weights = _names_of_weights(old), _names_of_weights(new)
+        difference = Difference(_name(main_call(old)), _name(main_call(new)), cause, None, weights)
         self._differences.append((second.number if second else len(self._b.tensors), difference))
 
     def _misplaced_outputs(self) -> Iterator[Difference]:
