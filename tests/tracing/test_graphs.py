@@ -276,3 +276,23 @@ def test_real_graphs_are_the_same_as_themselves(item, truth, cli):
     result = cli("trace", item / truth["graph"], item / truth["graph"])
     assert result.status == (2 if item.name in CANNOT_RUN else 0), result.words
     assert CANNOT_RUN.get(item.name, "SAME") in result.words
+
+
+def test_a_keras_2_cell_keeps_its_state():
+    model = tf_keras.Sequential([tf_keras.layers.LSTM(3, stateful=True, batch_input_shape=(2, 4, 3))])
+    model(np.ones((2, 4, 3), "float32"))
+    before = model.layers[0].states[0].numpy()
+    assert_same(model, model)
+    assert np.array_equal(model.layers[0].states[0], before)
+
+
+def test_a_sparse_feature_is_fed_by_its_name():
+    def build():
+        ids = tf.io.parse_example(v1.placeholder(tf.string, [None]), {"colour": tf.io.VarLenFeature(tf.int64)})[
+            "colour"
+        ]
+        return layer(4, 3)(tf.nn.safe_embedding_lookup_sparse(variable(9, 4), ids))
+
+    path = trained(build)
+    assert tfinspect.trace(path, path).fed[0][::3] == (("colour", "colour"), "random ids below 9")
+    assert tfinspect.trace(path, inputs={"colour": [1, 2, 3]}).layers[-1].shape == (3, 3)

@@ -1,11 +1,14 @@
 """Two Keras models, on any backend."""
 
+import importlib.util
+
 import keras
 import numpy as np
 import pytest
 from keras import layers, ops
 
 import tfinspect
+from tests.sweeps import backbones
 from tfinspect.testing import assert_same
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -257,3 +260,48 @@ def test_a_repair_is_proved_before_it_is_written_or_assigned(here, cli):
     with pytest.raises(tfinspect.RefusedError, match="--saved-graph"):
         tfinspect.restore("old.weights.h5", convnet(), prove=True)
     assert tfinspect.restore("old.weights.h5", convnet(), prove=True, saved_graph="old.keras")
+
+
+def sequence(shape, *inner, dtype="float32"):
+    return like(keras.Sequential([keras.Input(shape, dtype=dtype), *inner]))
+
+
+def test_an_output_that_is_scrambled_in_the_same_shape():
+    old = sequence((4, 6), layers.Dense(3), layers.Permute((2, 1), name="turn"))
+    assert places(old, sequence((4, 6), layers.Dense(3), layers.Reshape((3, 4), name="fold"))) == [("turn", "fold")]
+
+
+def test_rows_of_a_table_that_the_input_leaves_out():
+    old, new = (sequence((3,), layers.Embedding(500, 4, name="words"), dtype="int32") for _ in range(2))
+    new.set_weights([old.get_weights()[0] * (np.arange(500) != 7)[:, None]])
+    assert places(old, new, np.array([[1, 2, 3]])) == [("words", "words")]
+
+
+def test_made_up_sequences_have_padding():
+    old = sequence((7, 3), layers.Masking(), layers.GRU(4, name="cell"))
+    (found,) = tfinspect.trace(old, sequence((7, 3), layers.GRU(4, name="cell"))).differences
+    assert found.b == "cell" and "mask is none, and was given" in found.cause
+
+
+def test_zeros_and_nothing_show_nothing():
+    old, new = (keras.Sequential([keras.Input((4,)), layers.Dense(3)]) for _ in range(2))
+    assert "only zeros" in tfinspect.trace(old, new, np.zeros((1, 4))).doubt
+    with pytest.raises(tfinspect.UsageError, match="is empty"):
+        tfinspect.trace(old, new, np.zeros((0, 4)))
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("keras_hub"), reason="keras-hub is not installed")
+@pytest.mark.parametrize(
+    ("name", "edit", "places_in_b"),
+    [
+        ("Llama", {"rope_max_wavelength": 100}, ["rotary"] * 2),
+        ("T5", {"activation": "gelu"}, ["input_projector"] * 4),
+    ],
+)
+def test_keras_hub_backbones(name, edit, places_in_b):
+    build = getattr(backbones.keras_hub().models, f"{name}Backbone")
+    sizes = (20, 2, 2, 8, 24, 1) if name == "Llama" else (20, 2, 2, 8, 24)
+    old = like(build(*sizes))
+    assert_same(old, like(build(*sizes), old))
+    found = places(old, like(build(*sizes, **edit), old))
+    assert len(found) == len(places_in_b) and all(word in b for word, (_, b) in zip(places_in_b, found, strict=True))

@@ -59,7 +59,8 @@ def _ops(old: Sequence[Call], new: Sequence[Call]) -> Iterator[str]:
     is_spelled_out = len(rest[0]) != len(rest[1]) and max(map(len, rest)) > 2
     if is_spelled_out or any(call.usual_op in ("Loop", "Code") for call in (*rest[0], *rest[1])):
         return
-    if (before := _activations(old)) != (after := _activations(new)):
+    has_unknown_op = len(rest[0]) != len(rest[1]) and max(rest, key=len)[-1].kind == Kind.OTHER
+    if (before := _activations(old)) != (after := _activations(new)) and not has_unknown_op:
         yield f"the activation is {some(after) or 'none'}, and was {some(before) or 'none'}"
     if len(rest[0]) == len(rest[1]):
         for first, second in zip(*rest, strict=True):
@@ -106,7 +107,7 @@ def what_the_numbers_show(reference: Array, other: Array, rounding: float) -> st
     first, second, close = as_floats(reference), as_floats(other), _CLOSE * min(rounding, 1e-3)
     if not np.isfinite(second).all():
         return "it gives NaN or infinity"
-    if not np.isfinite(first).all() or first.size < 3:
+    if not np.isfinite(first).all() or first.size < 3 or error_between(first, second) <= close:
         return ""
     found = (test(first, second, close) for test in (_scale_or_offset, _channel_order, _shift, _other_order))
     return next(filter(None, found), "")

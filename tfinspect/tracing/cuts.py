@@ -137,7 +137,9 @@ def _is_hidden_in(inner: Cut, cut: Cut) -> bool:
     if extra.side.is_graph and any(call.kind not in (Kind.ACTIVATION, Kind.JOIN) for call in extra.layers):
         return False  # it may be only a part of a layer
     rest = cut.a.kinds_after(inner.a)
-    return bool(rest) and rest == cut.b.kinds_after(inner.b) and inner.a.next_kinds == inner.b.next_kinds
+    if not rest or rest != cut.b.kinds_after(inner.b) or inner.a.next_kinds != inner.b.next_kinds:
+        return False
+    return _error(inner) > 0  # one that only sets a mask belongs with the layer that takes that
 
 
 def _is_the_end(cut: Cut) -> bool:

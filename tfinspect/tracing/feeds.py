@@ -51,6 +51,9 @@ class Feeder:
         self.other_orders = len(orders)
         self._feeds = [_Feed(link) for link in (orders[rotation - 1] if rotation else links)]
         self._attach(given)
+        for feed in self._feeds:
+            if feed.given is not None and not feed.given.size:
+                raise UsageError(f"The array for {feed.first.name} is empty. Give at least one example.")
         self.is_made = any(feed.given is None for feed in self._feeds)
         if self.is_made:
             self._find_id_ranges()
@@ -150,7 +153,11 @@ class Feeder:
                 ids[-1, ..., -1] = 0  # padding, which a mask must leave out
             return ids, f"random ids below {feed.most_ids:,}"
         if role == "mask" or "bool" in kinds:
-            return np.ones(shape, np.int32), "all ones"
+            mask = np.ones(shape, np.int32)
+            if len(shape) != 2 or shape[1] < 3 or not all(feed.inputs):  # the other model would not know of padding
+                return mask, "all ones"
+            mask[-1, -1] = 0
+            return mask, "ones, with some padding"
         if not any(map(dtypes.is_integer, kinds)):
             return _floats(shape, random, is_positive, is_varied=len(self._programs) > 1)
         if role in ("length", "batch") and (main := max(self._shapes(), key=len)) and len(main) > 1:
@@ -199,4 +206,6 @@ def _floats(shape: Shape, random: np.random.Generator, is_positive: bool, is_var
     values = np.asarray(random.standard_normal(shape), np.float32)
     if is_varied and shape:
         values[(shape[0] + 1) % 2 :: 2] *= _LARGE
+    if is_varied and len(shape) == 3 and shape[1] > 2:
+        values[0, -1] = 0  # padding, which a Masking layer leaves out
     return values, "random, normal"

@@ -1,6 +1,7 @@
 """What one run shows about a model: each layer's output, and where that is plainly wrong."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -21,6 +22,7 @@ def activations_of(recording: Recording, fed: Sequence[Fed]) -> Activations:
     is_real = any(each.source == GIVEN for each in fed)
     findings = list(_not_finite(recording))
     layers, dead, saturated = [], list[Problem](), list[Problem]()
+    last = _outputs_before_reshaping(recording)
     for call, number in _layer_results(recording):
         tensor, value = recording.tensors[number], recording.value(number)
         zeros = 1 - np.count_nonzero(value) / value.size
@@ -31,9 +33,11 @@ def activations_of(recording: Recording, fed: Sequence[Fed]) -> Activations:
         activation = call.usual_op if call.kind == Kind.ACTIVATION else call.activation
         if summary.is_finite and activation in ("Relu", "Relu6"):
             dead += _dead_units(call, value, is_real)
-        if summary.is_finite and activation in ("Sigmoid", "Tanh") and number not in recording.outputs.values():
+        if summary.is_finite and activation in ("Sigmoid", "Tanh") and number not in last:
             saturated += _saturated_units(call, value, activation)
     statistics = [problem for call in recording.calls if is_real for problem in _far_statistics(recording, call)]
+    if not is_real and _expects_another_range(recording):
+        dead = saturated = []
     findings += [_first_of(problems) for problems in (statistics, dead, saturated) if problems]
     return Activations(recording.origin, tuple(layers), tuple(findings), tuple(fed), tuple(recording.notes))
 
@@ -51,6 +55,23 @@ def _layer_results(recording: Recording) -> Iterator[tuple[Call, int]]:
             number = consumers[number][0].results[0]
         if recording.tensors[number].is_data and recording.tensors[number].size:
             yield call, number
+
+
+def _outputs_before_reshaping(recording: Recording) -> list[int]:
+    numbers = list(recording.outputs.values())
+    for number in numbers:  # which grows meanwhile
+        if (call := recording.producer(number)) and call.kind == Kind.PLUMBING:
+            numbers += recording.data_sources(number)
+    return numbers
+
+
+def _expects_another_range(recording: Recording) -> bool:
+    """Whether the model's own preprocessing takes a made-up input far from 0, as no real one would go."""
+    for call in takewhile(lambda each: each.kind != Kind.KERNEL, recording.calls):
+        tensors = (recording.tensors[number] for number in call.results)
+        if any(each.is_data and dtypes.is_float(each.dtype) and abs(each.summary.mean) > _FAR_MEAN for each in tensors):
+            return True
+    return False
 
 
 def _first_of(problems: Sequence[Problem]) -> Problem:

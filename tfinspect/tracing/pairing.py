@@ -289,7 +289,10 @@ class _Region:
         self.inner = self.calls[:-1]
         kernels = Counter(call.weights[0] for call in calls if call.kind == Kind.KERNEL)
         self.is_unrolled = max(kernels.values(), default=0) > 2
-        self.first_layers = [call for call in self.inner if call.weights and inside.isdisjoint(call.sources)]
+        firsts = [call for call in self.inner if inside.isdisjoint(call.sources)]
+        self.first_layers = [
+            call for call in firsts if call.weights or (call.is_layer and not call.is_code and not side.is_graph)
+        ]
 
     @property
     def end(self) -> Call:

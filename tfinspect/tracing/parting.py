@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from tfinspect.model.recording import Call, Kind, Recording
+from tfinspect.model.recording import Call, Kind, Recording, Weight
 from tfinspect.model.words import some
 from tfinspect.tracing.agreement import are_equal, closest_layout, error_between
 from tfinspect.tracing.causes import known_causes, main_call, what_the_numbers_show
@@ -13,6 +13,7 @@ from tfinspect.tracing.places import Cut, OpenSide, Place, following
 from tfinspect.tracing.results import Comparison, Coverage, Difference, Fed
 
 MAX_DIFFERENCES = 1000
+_SCRAMBLED = 0.1  # an error beyond all rounding
 
 
 def compare_runs(a: Recording, b: Recording, fed: Sequence[Fed]) -> Comparison:
@@ -37,8 +38,8 @@ class _Search:
         else:
             self._notes.append(f"The search stopped after {MAX_DIFFERENCES:,} places.")
         differences = [each for _, each in sorted(self._differences, key=lambda item: item[0])]
-        if not differences:
-            differences = list(self._misplaced_outputs())
+        differences = [*(differences or self._misplaced_outputs()), *self._scrambled_outputs()]
+        differences += () if differences else self._tables_that_differ()
         doubt = "" if differences else self._doubt()
         return Comparison(
             same=not differences and not doubt,
@@ -101,6 +102,8 @@ class _Search:
         causes = known_causes(old, new, self._pairing.rounding)
         if new and self._is_random(new[-1]):
             causes = ["it draws random numbers as it predicts"]
+        if not causes and any(call.settings.get("training") == "true" for call in (*old, *new)):
+            causes = ["it is called with training=True"]
         if numbers and not (causes and all(any(call.weights or call.settings for call in each) for each in (old, new))):
             causes.append(numbers)
         first, second = self._named(cut.a, old, new), self._named(cut.b, new, old)
@@ -119,7 +122,10 @@ class _Search:
             error=error if math.isfinite(error) else None,
             weights=(_names_of_weights(old), _names_of_weights(new)),
         )
-        self._differences.append((cut.b.number, difference))
+        if not any(
+            difference[:3] == other[:3] for _, other in self._differences
+        ):  # as for a layer that is called twice
+            self._differences.append((cut.b.number, difference))
 
     def _named(self, place: Place, calls: Sequence[Call], others: Sequence[Call]) -> Call | None:
         """Where a graph has one more activation, the Keras layer that could have had it."""
@@ -170,17 +176,45 @@ class _Search:
                 cause = f"the outputs are in another order, and this is {name}"
                 yield Difference(_name(a.producer(theirs)), _name(b.producer(own)), cause, None)
 
+    def _scrambled_outputs(self) -> Iterator[Difference]:
+        """Another order of axes is no difference, unless an output hides it behind the same shape."""
+        a, b, pairing = self._a, self._b, self._pairing
+        for number in dict.fromkeys(b.outputs.values()):
+            equals = pairing.with_equals(pairing.partners.get(number, ())).intersection(a.outputs.values())
+            alike = [each for each in equals if a.tensors[each].shape == b.tensors[number].shape]
+            errors = [error_between(a.value(each), b.value(number)) for each in alike]
+            if errors and min(errors) > _SCRAMBLED:
+                old, new = pairing.calls_without_effect(a, alike[0]), pairing.calls_without_effect(b, number)
+                cause = "the output has the same values in another order"
+                yield Difference(_name(main_call(old)), _name(main_call(new)), cause, min(errors))
+
+    def _tables_that_differ(self) -> Iterator[Difference]:
+        """An input reaches only a few of an embedding's rows, so the others are compared as they are."""
+        for call in self._b.calls:
+            partners = self._pairing.partners.get(call.results[0], ()) if call.usual_op == "Gather" else ()
+            others = [each for each in map(self._a.producer, partners) if each and each.usual_op == "Gather"]
+            for other in others[:1] if call.weights else ():
+                is_one_table = [each.shape for each in other.weights] == [each.shape for each in call.weights]
+                if is_one_table and not are_equal(other.weights[0], call.weights[0], self._pairing.rounding):
+                    yield Difference(other.name, call.name, "its weights differ in rows that this input left out", None)
+
     def _doubt(self) -> str:
         a, b = self._a, self._b
         if not any(number in self._pairing.partners for number in b.outputs.values()):
             return "No output holds numbers that could be compared."
         if not all(a.tensors[number].summary.is_finite for number in a.outputs.values()):
             return "Both give NaN or infinity, which hides what the layers after it do. Trace one by itself."
+        gives_zeros = not any(a.tensors[number].summary.rms for number in a.outputs.values())
+        used = ([weight for call in side.calls for weight in call.weights] for side in (a, b))
+        if gives_zeros and not self._are_alike(*used):
+            return "Both give only zeros, which shows little of what they do. Try another input."
         mine, theirs = ([weight for weights in side.idle.values() for weight in weights] for side in (a, b))
-        rounding = self._pairing.rounding
-        if mine and not all(any(are_equal(each, other, rounding) for other in mine) for each in theirs):
+        if mine and not self._are_alike(mine, theirs):
             return f"{some(list(b.idle))} never ran, and the weights that never ran are not the same on both sides."
         return ""
+
+    def _are_alike(self, in_a: Sequence[Weight], in_b: Sequence[Weight]) -> bool:
+        return all(any(are_equal(each, other, self._pairing.rounding) for other in in_a) for each in in_b)
 
     def _error_of_outputs(self) -> float | None:
         """B's first run went by itself, from end to end."""
@@ -210,7 +244,7 @@ def _calls_to_blame(place: Place, other: Place) -> Sequence[Call]:
         return place.calls
     if other.layers:
         return [call for call in place.moved_by if call.usual_op == other.layers[0].usual_op] or place.calls
-    return [call for call in (*place.moved_by, *place.calls) if "Dropout" not in call.usual_op]
+    return [*(call for call in place.moved_by if "Dropout" not in call.usual_op), *place.calls]
 
 
 def _before_what(place: Place) -> str:

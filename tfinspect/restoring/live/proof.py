@@ -11,7 +11,7 @@ from tfinspect.frameworks.keras.live.program import KerasProgram
 from tfinspect.frameworks.keras.live.state import undone
 from tfinspect.frameworks.keras.live.walk import holders_in
 from tfinspect.model.description import Role
-from tfinspect.model.errors import RefusedError
+from tfinspect.model.errors import RefusedError, UsageError
 from tfinspect.model.names import scope_and_leaf
 from tfinspect.model.recording import Program
 from tfinspect.model.words import some
@@ -28,9 +28,12 @@ _MOST_PLACES = 3
 
 def prove(repair: LoadPlan, path: str, inputs: object) -> str:
     """`path` is the written repair. Returns what was shown, or refuses."""
-    saved = _saved_program(repair.diagnosis.saved)
+    saved, given = _saved_program(repair.diagnosis.saved), read_inputs(inputs)
     with _loaded(repair.diagnosis.target, path) as repaired:
-        comparison = trace_two(saved, repaired, read_inputs(inputs))
+        try:
+            comparison = trace_two(saved, repaired, given)
+        except UsageError as error:
+            raise RefusedError(f"The repair cannot be proved, so nothing was written or assigned. {error}") from error
     kept = {source.name for source in repair.sources.values()}
     variables = repair.diagnosis.saved.model.variables.values()
     gone = {each.name for each in variables if each.role == Role.WEIGHT and each.name not in kept}

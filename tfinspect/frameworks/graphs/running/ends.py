@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 
 from tfinspect.formats.protos import Message, declared_shape
+from tfinspect.formats.slices import decode_name
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.idioms import Simplified
 from tfinspect.frameworks.graphs.lookups import integers
@@ -30,7 +31,13 @@ _NEARBY = 12  # ops between a rate and its mask
 def outputs_of(meta: MetaGraph) -> dict[str, Reference]:
     """Those of its default signature or, without one, what it predicts and what it hands to its losses."""
     signatures = dict(meta.signatures)
-    for name in sorted(signatures, key=lambda name: (name not in ("predict", "serving_default"), name)):
+
+    def rank(name: str) -> tuple[bool, bool, int, str]:
+        """One that trains takes labels as well."""
+        inputs = len(signatures[name].inputs)
+        return name not in ("predict", "serving_default"), not inputs, inputs, name
+
+    for name in sorted(signatures, key=rank):
         if found := {key: each.name for key, each in sorted(signatures[name].outputs.items()) if each.name}:
             return {key: Reference.parse(text) for key, text in found.items()}
     flat, purposes = meta.flat, meta.purposes
@@ -68,7 +75,24 @@ class Entrances:
         self._meta, self._flat, self._nodes = meta, meta.flat, nodes
         declared = (each for _, signature in meta.signatures for each in sorted(signature.inputs.items()))
         self.keys = {key: Reference.parse(tensor.name) for key, tensor in declared if tensor.name}
-        """What the signatures call their inputs."""
+        """What the signatures call their inputs, and the parsers their features."""
+        self.sparse: dict[Reference, tuple[Reference, Reference]] = {}
+        """For the values of a sparse feature, its indices and its shape."""
+        for node in nodes.values():
+            if node.op in _PARSERS:
+                self._add_features(node)
+
+    def _add_features(self, parser: Message) -> None:
+        """A parser gives the indices, the values and the shapes of its sparse features, and then the dense ones."""
+        flat, sparse = self._flat, len(parser.attr["sparse_types"].list.type)
+        constants = (flat.attr(flat.origin(source), "value") for source in flat.inputs[flat.index[parser.name]][2:])
+        names = [decode_name(text) for value in constants if value is not None for text in value.tensor.string_val]
+        outputs = [*range(sparse, 2 * sparse), *range(3 * sparse, 3 * sparse + len(parser.attr["Tdense"].list.type))]
+        for name, output in zip(names, outputs, strict=False):
+            self.keys.setdefault(name, Reference(parser.name, output))
+        for number in range(sparse):
+            indices, values, shape = (Reference(parser.name, number + part * sparse) for part in range(3))
+            self.sparse[values] = indices, shape
 
     def find(self, outputs: Iterable[Reference], given: Iterable[Reference]) -> dict[Reference, Input]:
         """Placeholders, and the results of the queues, datasets and parsers that the outputs depend on."""
@@ -82,7 +106,8 @@ class Entrances:
             if node.op == "PlaceholderWithDefault" and reference not in cut:
                 optional[reference] = self._input(node, reference)
             elif reference in cut or node.op in ops.FED or node.op in ops.READERS or self._is_parsed(node, cut):
-                found[reference] = self._input(node, reference)
+                values = next((each for each in self.sparse if reference in self.sparse[each]), reference)
+                found[values] = self._input(node, values)
                 continue
             sources = [Reference.parse(text) for text in node.input if not text.startswith("^")]
             waiting += [source for source in sources if source not in seen]
@@ -98,7 +123,7 @@ class Entrances:
         """Serialized examples cannot be made up, so their features are fed unless the examples are given."""
         if node.op not in _PARSERS:
             return False
-        before = self._flat.upstream([self._flat.index[node.name]])
+        before = self._flat.upstream(self._flat.inputs[self._flat.index[node.name]])
         return not any(self._flat.index.get(each.op) in before for each in given)
 
     def _input(self, node: Message, reference: Reference) -> Input:
@@ -113,7 +138,10 @@ class Entrances:
         if node.op in ops.FED:
             return self._shape_of_placeholder(node), dtypes.name_of(attributes["dtype"].type)
         if node.op in _PARSERS:
-            output -= 3 * len(attributes["sparse_types"].list.type)
+            sparse = list(attributes["sparse_types"].list.type)
+            if output < 3 * len(sparse):
+                return (-1,), dtypes.name_of(sparse[output % len(sparse)])
+            output -= 3 * len(sparse)
             shape, dtype = _listed(attributes["dense_shapes"], attributes["Tdense"], output)
             return None if shape is None else (-1, *shape), dtype
         if node.op.startswith("Iterator"):

@@ -81,14 +81,12 @@ class GraphProgram(Program):
             raise InputError(f"{self.origin} cannot be run: {str(error).rstrip('.')}. {_REMEDY}") from error
 
     def _run(self, feeds: Mapping[str, Array], recording: Recording) -> None:
-        fed = self._fed(feeds)
+        fed = dict(self._fed_values(feeds, recording))
         scope: Scope = {}
-        for reference, each in fed.items():
-            value = feeds[each.name]
-            number = None if each.setting is not None else recording.add_input(each.name, value)
-            results = scope.setdefault(reference.op, []) or []
+        for reference, value in fed.items():
+            results = scope.get(reference.op) or []
             results += [None] * (reference.output + 1 - len(results))
-            results[reference.output] = Value(tf().constant(value), number)
+            results[reference.output] = value
             scope[reference.op] = results
         state: dict[str, Variable | Table] = {}
         interpreter = Interpreter(self._functions, partial(self._state, state), recording, self._describe)
@@ -107,6 +105,17 @@ class GraphProgram(Program):
         if interpreter.random_ops:
             names = some(list(map(without_calls, interpreter.random_ops)), 2)
             recording.notes.append(f"{self.origin} draws random numbers as it predicts, in {names}. They were seeded.")
+
+    def _fed_values(self, feeds: Mapping[str, Array], recording: Recording) -> Iterator[tuple[Reference, Value]]:
+        """A sparse feature gets one value for each example."""
+        for reference, each in self._fed(feeds).items():
+            value = feeds[each.name]
+            number = None if each.setting is not None else recording.add_input(each.name, value)
+            yield reference, Value(tf().constant(value), number)
+            if reference in self._entrances.sparse:
+                indices, shape = self._entrances.sparse[reference]
+                yield indices, Value(tf().constant([[row, 0] for row in range(len(value))], "int64"))
+                yield shape, Value(tf().constant([len(value), 1], "int64"))
 
     def _number_of(self, name: str, result: Value, recording: Recording) -> int:
         """An output that follows from no input is a call of its own."""

@@ -107,13 +107,12 @@ class Backend:
     @contextmanager
     def leaving_state(self, layers: Iterable[Any]) -> Iterator[None]:
         """Afterwards, put back what a call can change: statistics, recurrent states and the state of random draws."""
-        variables = {}
+        variables: dict[int, Any] = {}
         for layer in layers:
             generators = [each.state for each in getattr(layer, "_seed_generators", ())]
             states = self.flatten(vars(layer).get("states") or vars(layer).get("_states") or [])
-            for each in (*variables_of(layer), *generators, *states):
-                if is_variable(each) and not (each.trainable or _is_plain_kernel(layer, each)):
-                    variables[id(each)] = each
+            fixed = [each for each in variables_of(layer) if not (each.trainable or _is_plain_kernel(layer, each))]
+            variables |= {id(each): each for each in (*fixed, *generators, *states) if is_variable(each)}
         with ExitStack() as stack:
             note_values(stack, variables.values())
             if "torch" in sys.modules:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -45,7 +45,8 @@ class Describer:
             found.append(self._weights[id(variable)])
         return tuple(found)
 
-    def call(self, layer: Any, sources: tuple[int, ...], repeat: Repeat) -> Call:
+    def call(self, layer: Any, sources: tuple[int, ...], repeat: Repeat, arguments: Mapping[str, Any]) -> Call:
+        """`arguments` are its keywords."""
         config = _config(layer)
         weights = self.weights(getattr(layer, "weights", ()))
         call = Call(
@@ -63,6 +64,9 @@ class Describer:
             call.usual_op, call.activation = call.activation or "Identity", None
         if hasattr(layer, "moving_variance"):
             call.statistics = self.weights([layer.moving_mean, layer.moving_variance])
+        settings["training"] = str(arguments.get("training") is True).lower()
+        if "go_backwards" in config:
+            settings["mask"] = "none" if arguments.get("mask") is None else "given"
         call.settings = settings
         return call
 
@@ -81,6 +85,8 @@ def _config(layer: Any) -> dict[str, Any]:
 def _usual_op(layer: Any, config: dict[str, Any]) -> str:
     """By the nearest of Keras's own classes."""
     stock = next(each.__name__ for each in type(layer).__mro__ if each.__module__.startswith(_STOCK))
+    if any(each.__name__ == "Embedding" for each in type(layer).__mro__):
+        return usual_op("Embedding")
     if stock == "TFOpLambda":
         function = str(config.get("function")).removeprefix("math.").removeprefix("nn.")
         return _FUNCTIONS.get(function) or activation_op(function)

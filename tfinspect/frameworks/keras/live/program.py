@@ -185,10 +185,10 @@ class _Recorder:
             result = real(*positional, **keywords)
         finally:
             self._is_inside_layer = False
-        self._finish(container, result)
+        self._finish(container, result, keywords)
         return result
 
-    def _finish(self, container: _Container, result: Any) -> None:
+    def _finish(self, container: _Container, result: Any, keywords: Mapping[str, Any]) -> None:
         invocation, backend = container.invocation, self._backend
         flat = backend.flatten(result)
         if container.inner:
@@ -196,7 +196,7 @@ class _Recorder:
             numbers = [self._source(each, place, is_result=True) for place, each in enumerate(flat)]
         else:
             self._has_run.update(map(id, getattr(invocation.layer, "_flatten_layers", tuple)()))
-            call = self._describer.call(invocation.layer, invocation.sources, invocation.repeat)
+            call = self._describer.call(invocation.layer, invocation.sources, invocation.repeat, keywords)
             made = iter(self._recording.add_call(call, map(backend.as_array, filter(backend.is_tensor, flat))))
             numbers = [next(made) if backend.is_tensor(each) else None for each in flat]
         self._open.pop()
@@ -243,14 +243,18 @@ class _Recorder:
         container, recording = self._open[-1], self._recording
         invocation, inner = container.invocation, list(container.inner)
         earlier = [number for _, result in inner for number in result.sources]
-        if dtypes.is_float(getattr(getattr(value, "dtype", None), "name", "")):
+        is_main_result = is_result and place == 0
+        sources: tuple[int, ...] = ()  # for a mask, or a further result such as a position bias
+        if is_main_result or not (is_result or _is_mask_or_positions(value)):
             sources = tuple(container.unused or earlier[-1:] or invocation.sources)
             container.unused.clear()
-        else:  # as positions or a mask are
-            sources = invocation.sources
+        elif not is_result:
+            sources = tuple(each for each in invocation.sources if not dtypes.is_float(recording.tensors[each].dtype))
         repeat = partial(self._repeat_code, invocation, inner, place, is_result)
         call = self._describer.code(invocation.layer, sources, repeat, (*invocation.sources, *earlier))
-        return recording.add_call(call, [value])[0]
+        (number,) = recording.add_call(call, [value])
+        recording.mark_data(number, True)
+        return number
 
     def _repeat_code(
         self,
@@ -277,6 +281,13 @@ class _Recorder:
             except _Reached as reached:
                 tensor = reached.args[0]
         return [backend.as_array(tensor)]
+
+
+def _is_mask_or_positions(value: Any) -> bool:
+    """Such a tensor says nothing about the activations beside it."""
+    if not isinstance(value, np.ndarray) or not dtypes.is_float(value.dtype.name):
+        return True
+    return value.size > 2 and bool(((value == value.min()) | (value == value.max())).all())
 
 
 def _version(tensor: Any) -> int:
