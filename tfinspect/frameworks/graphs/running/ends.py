@@ -28,18 +28,23 @@ _MOST_BATCHES = 3
 _NEARBY = 12  # ops between a rate and its mask
 
 
+def signature_of(meta: MetaGraph) -> str | None:
+    """The default one or else, among those whose inputs are best known, the one with fewest: training takes labels."""
+
+    def rank(item: tuple[str, Message]) -> tuple[bool, bool, bool, int]:
+        name, inputs = item[0], list(item[1].inputs.values())
+        is_open = any(each.tensor_shape.unknown_rank for each in inputs)
+        return name not in ("predict", "serving_default"), not inputs, is_open, 0 if is_open else len(inputs)
+
+    usable = [item for item in meta.signatures if any(each.name for each in item[1].outputs.values())]
+    return min(usable, key=rank)[0] if usable else None
+
+
 def outputs_of(meta: MetaGraph) -> dict[str, Reference]:
-    """Those of its default signature or, without one, what it predicts and what it hands to its losses."""
-    signatures = dict(meta.signatures)
-
-    def rank(name: str) -> tuple[bool, bool, int, str]:
-        """One that trains takes labels as well."""
-        inputs = len(signatures[name].inputs)
-        return name not in ("predict", "serving_default"), not inputs, inputs, name
-
-    for name in sorted(signatures, key=rank):
-        if found := {key: each.name for key, each in sorted(signatures[name].outputs.items()) if each.name}:
-            return {key: Reference.parse(text) for key, text in found.items()}
+    """Those of its signature or, without one, what it predicts and what it hands to its losses."""
+    if (name := signature_of(meta)) is not None:
+        outputs = sorted(meta.meta.signature_def[name].outputs.items())
+        return {key: Reference.parse(each.name) for key, each in outputs if each.name}
     flat, purposes = meta.flat, meta.purposes
     decided = flat.downstream(flat.nodes_of(_DECISIONS))
     last_layers = _last(meta)

@@ -12,7 +12,7 @@ from tfinspect.formats import slices
 from tfinspect.formats.sniff import blaming
 from tfinspect.frameworks.graphs import ops
 from tfinspect.frameworks.graphs.meta_graph import MetaGraph
-from tfinspect.frameworks.graphs.running.ends import Entrances, outputs_of
+from tfinspect.frameworks.graphs.running.ends import Entrances, outputs_of, signature_of
 from tfinspect.frameworks.graphs.running.interpreter import Interpreter, Scope, eagerly
 from tfinspect.frameworks.graphs.running.kernels import CannotRunError, OpFailedError, tf
 from tfinspect.frameworks.graphs.running.schedule import Body, Op, Reference, schedule
@@ -102,9 +102,16 @@ class GraphProgram(Program):
             has_run = isinstance(variable, Variable) and variable.assigned is not None
             if not has_run and self._meta.parameters[node] in self._meta.wiring.uses:
                 recording.idle[name] = [self._weight(name)]
+        self._note_other_signatures(recording)
         if interpreter.random_ops:
             names = some(list(map(without_calls, interpreter.random_ops)), 2)
             recording.notes.append(f"{self.origin} draws random numbers as it predicts, in {names}. They were seeded.")
+
+    def _note_other_signatures(self, recording: Recording) -> None:
+        """Keras exports one function under two names."""
+        name = signature_of(self._meta)
+        if others := [other for other, _ in self._meta.signatures if other not in (name, "serve")]:
+            recording.notes.append(f"Of {self.origin}, the signature {name} was run, and not {some(others)}.")
 
     def _fed_values(self, feeds: Mapping[str, Array], recording: Recording) -> Iterator[tuple[Reference, Value]]:
         """A sparse feature gets one value for each example."""
