@@ -43,8 +43,8 @@ bench: .venv/installed .venv-backends/installed
 	$(BIN)/python -m benchmarks.promises --keras-2 layers optimizers applications
 	KERAS_BACKEND=jax $(BACKENDS)/python -m benchmarks.promises layers optimizers backbones
 	KERAS_BACKEND=torch $(BACKENDS)/python -m benchmarks.promises layers optimizers backbones
-	$(BIN)/python -m benchmarks.matching graphs --first 8000 --count 741
-	$(BIN)/python -m benchmarks.matching keras --first 8000 --count 1188
-	$(BIN)/python -m benchmarks.matching architectures --first 8000 --count 120
-	$(BIN)/python -m benchmarks.ports --first 3300 --count 330
+	$(BIN)/python -m benchmarks.matching graphs --first 10000 --count 741
+	$(BIN)/python -m benchmarks.matching keras --first 10000 --count 1188
+	$(BIN)/python -m benchmarks.matching architectures --first 10000 --count 120
+	$(BIN)/python -m benchmarks.ports --first 6600 --count 330
 	$(BIN)/python -m benchmarks.speed

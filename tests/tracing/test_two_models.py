@@ -284,7 +284,7 @@ def test_made_up_sequences_have_padding():
 
 
 def test_zeros_and_nothing_show_nothing():
-    old, new = (keras.Sequential([keras.Input((4,)), layers.Dense(3)]) for _ in range(2))
+    old, new = (keras.Sequential([keras.Input((4,)), layers.Dense(3, use_bias=each)]) for each in (True, False))
     assert "only zeros" in tfinspect.trace(old, new, np.zeros((1, 4))).doubt
     with pytest.raises(tfinspect.UsageError, match="is empty"):
         tfinspect.trace(old, new, np.zeros((0, 4)))
@@ -305,3 +305,9 @@ def test_keras_hub_backbones(name, edit, places_in_b):
     assert_same(old, like(build(*sizes), old))
     found = places(old, like(build(*sizes, **edit), old))
     assert len(found) == len(places_in_b) and all(word in b for word, (_, b) in zip(places_in_b, found, strict=True))
+
+
+def test_a_saturated_output_hides_no_weights():
+    old, new = (sequence((4,), layers.Dense(9, "softmax", name="head")) for _ in range(2))
+    new.layers[0].bias.assign(np.zeros(9))
+    assert places(old, new, 1e4 * np.eye(4)) == [("head", "head")]

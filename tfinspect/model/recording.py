@@ -100,6 +100,10 @@ class Call:
         return self.kind not in (Kind.BIAS, Kind.PLUMBING)
 
 
+def weights_of(calls: Iterable[Call]) -> list[Weight]:
+    return list(dict.fromkeys(weight for call in calls for weight in call.weights))
+
+
 class Summary(NamedTuple):
     """Figures that do not depend on the order of a tensor's values. NaN and infinity count as 0."""
 

@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 import numpy as np
 
 from tfinspect.model.names import scope_and_leaf
-from tfinspect.model.recording import Call, Kind, Weight, as_floats
+from tfinspect.model.recording import Call, Kind, Weight, as_floats, weights_of
 from tfinspect.model.tensors import Array
 from tfinspect.model.words import figure, shape_text, some
 from tfinspect.tracing.agreement import error_between, layouts
@@ -71,7 +71,7 @@ def _ops(old: Sequence[Call], new: Sequence[Call]) -> Iterator[str]:
 
 
 def _weights(old: Sequence[Call], new: Sequence[Call], rounding: float) -> Iterator[str]:
-    before, after = (list(dict.fromkeys(each for call in calls for each in call.weights)) for calls in (old, new))
+    before, after = weights_of(old), weights_of(new)
     if not before or not after:
         return
     if sorted(each.size for each in before) != sorted(each.size for each in after):

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tfinspect.model import dtypes
-from tfinspect.model.recording import Call, Kind, Recording, Weight
+from tfinspect.model.recording import Call, Kind, Recording, Weight, weights_of
 from tfinspect.model.wiring import ACTIVATIONS
 from tfinspect.tracing.agreement import ROUNDING, are_equal, closest_layout, error_between, may_agree, rounding_of
 
@@ -200,6 +200,8 @@ class Pairing:
         is_coarse = _is_coarse(value)
         if (is_coarse or value.size < _FEW) and not self._start_together(mine, theirs):
             return True
+        if is_coarse and self._have_other_values(weights_of(mine.calls), weights_of(theirs.calls)):
+            return True
         if is_coarse and all(any(call.weights for call in region.inner) for region in (mine, theirs)):
             return not (self.a.is_graph and self.b.is_graph) or value.dtype.kind != "f"
         has_code = any(call.is_code for call in (*mine.calls, *theirs.calls))
@@ -223,12 +225,18 @@ class Pairing:
         """With the same weights, that is a difference even where its effect is as small as rounding."""
         sides = [[call for call in calls if "epsilon" in call.settings] for calls in (mine, theirs)]
         epsilons = [{call.settings["epsilon"] for call in calls} for calls in sides]
-        if not all(len(each) == 1 for each in epsilons) or math.isclose(
-            *(float(min(each)) for each in epsilons), rel_tol=0.01
-        ):
+        if any(len(each) != 1 for each in epsilons):
             return False
-        own, others = ([weight for call in calls for weight in call.weights] for calls in (mine, theirs))
-        return all(any(are_equal(weight, other, self.rounding) for other in others) for weight in own)
+        own, other = (float(each.pop()) for each in epsilons)
+        return not math.isclose(own, other, rel_tol=0.01) and self.are_alike(weights_of(theirs), weights_of(mine))
+
+    def _have_other_values(self, mine: Sequence[Weight], theirs: Sequence[Weight]) -> bool:
+        is_one_form = sorted(each.size for each in mine) == sorted(each.size for each in theirs)
+        return is_one_form and not self.are_alike(theirs, mine)
+
+    def are_alike(self, in_a: Sequence[Weight], in_b: Sequence[Weight]) -> bool:
+        """Whether each of B's weights equals one of A's."""
+        return all(any(are_equal(each, other, self.rounding) for other in in_a) for each in in_b)
 
     def _are_twins(self, mine: Call, theirs: Call, by_shape: bool) -> bool:
         """Whether two layers should give the same, since they have the same inputs and weights."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from tfinspect.model.recording import Call, Kind, Recording, Weight
+from tfinspect.model.recording import Call, Kind, Recording, weights_of
 from tfinspect.model.words import some
 from tfinspect.tracing.agreement import are_equal, closest_layout, error_between
 from tfinspect.tracing.causes import known_causes, main_call, what_the_numbers_show
@@ -205,16 +205,12 @@ class _Search:
         if not all(a.tensors[number].summary.is_finite for number in a.outputs.values()):
             return "Both give NaN or infinity, which hides what the layers after it do. Trace one by itself."
         gives_zeros = not any(a.tensors[number].summary.rms for number in a.outputs.values())
-        used = ([weight for call in side.calls for weight in call.weights] for side in (a, b))
-        if gives_zeros and not self._are_alike(*used):
+        if gives_zeros and not self._pairing.are_alike(weights_of(a.calls), weights_of(b.calls)):
             return "Both give only zeros, which shows little of what they do. Try another input."
         mine, theirs = ([weight for weights in side.idle.values() for weight in weights] for side in (a, b))
-        if mine and not self._are_alike(mine, theirs):
+        if mine and not self._pairing.are_alike(mine, theirs):
             return f"{some(list(b.idle))} never ran, and the weights that never ran are not the same on both sides."
         return ""
-
-    def _are_alike(self, in_a: Sequence[Weight], in_b: Sequence[Weight]) -> bool:
-        return all(any(are_equal(each, other, self._pairing.rounding) for other in in_a) for each in in_b)
 
     def _error_of_outputs(self) -> float | None:
         """B's first run went by itself, from end to end."""
@@ -253,7 +249,7 @@ def _before_what(place: Place) -> str:
 
 
 def _names_of_weights(calls: Sequence[Call]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(weight.name for call in calls for weight in call.weights))
+    return tuple(weight.name for weight in weights_of(calls))
 
 
 def _name(call: Call | None) -> str | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tfinspect.model.recording import Call, Kind, Recording, Tensor, Weight
+from tfinspect.model.recording import Call, Kind, Recording, Tensor, Weight, weights_of
 from tfinspect.tracing.pairing import HORIZON, Pairing
 
 END = None  # among the kinds of call that come next, stands for the model's output
@@ -40,7 +40,7 @@ class Place:
 
     @cached_property
     def weights(self) -> list[Weight]:
-        return list(dict.fromkeys(weight for call in self.calls for weight in call.weights))
+        return weights_of(self.calls)
 
     @property
     def parameters(self) -> int:
@@ -123,8 +123,7 @@ class OpenSide:
         self._pairing, self.side = pairing, side
         self.numbers = set(numbers)
         self.consumers = side.consumers()
-        calls = filter(None, map(side.producer, numbers))
-        self.weights = list(dict.fromkeys(weight for call in calls for weight in call.weights))
+        self.weights = weights_of(filter(None, map(side.producer, numbers)))
         places = self._settled_places(numbers)
         self._add_open_places(numbers, places)
         self.places = [place for place in places.values() if place.tensor.dtype]

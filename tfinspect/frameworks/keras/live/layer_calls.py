@@ -53,6 +53,7 @@ class Describer:
             self.name_of(layer), type(layer).__name__, _usual_op(layer, config), sources, repeat, sources, weights
         )
         settings = {name: text for name, text in config_settings(config) if not name.endswith(_NO_BEARING)}
+        settings.pop("epsilon", None)  # which counts only if it is a number
         settings |= usual_settings(config)
         for name in ("alpha", "negative_slope"):
             if isinstance(config.get(name), float):
