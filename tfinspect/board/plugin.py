@@ -33,7 +33,7 @@ class InspectorPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def get_plugin_apps(self) -> dict[str, Callable[..., Any]]:
         routes = {f"/{name}": partial(_static, "text/javascript", [f"board/static/{name}"]) for name in _SCRIPTS}
-        routes["/style.css"] = partial(_static, "text/css", ["render/picture.css", "board/static/style.css"])
+        routes["/style.css"] = partial(_static, "text/css", ["views/picture.css", "board/static/style.css"])
         routes |= {f"/{question}": partial(self._answer, question) for question in _QUESTIONS}
         return {path: Request.application(route) for path, route in routes.items()}
 
