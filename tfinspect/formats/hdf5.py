@@ -3,9 +3,11 @@
 Nothing that leads out of a file is followed: no external link, virtual dataset, external storage or filter plugin.
 """
 
+import gc
 import json
 import math
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -24,6 +26,24 @@ MAX_DEPTH = 200
 _AT_ONCE = 1 << 23
 _BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # gzip, shuffle, fletcher32, szip, nbit, scale-offset, lzf
 _H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
+_PAUSE = threading.RLock()  # so that one reader does not end the pause of another
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Keep every thread from collecting garbage.
+
+    h5py holds its lock while it waits for bytes, which fsspec fetches on another thread. If that thread collected an
+    h5py object, it would wait for the lock forever.
+    """
+    with _PAUSE:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 class _Place(NamedTuple):
@@ -63,7 +83,7 @@ class Hdf5Store(TensorStore):
 
     @contextmanager
     def _opened(self, extent: Extent) -> Iterator[Any]:
-        with extent.reading() as source:
+        with extent.reading() as source, _collector_paused():
             try:
                 with h5py.File(source, "r") as file:
                     yield file
