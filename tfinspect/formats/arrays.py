@@ -21,7 +21,7 @@ def read_arrays(path: str) -> dict[str, Array]:
                 return {"arr_0": loaded}
             if sum(member.file_size for member in loaded.zip.infolist()) > MAX_BYTES:
                 raise InputError(f"{path} holds over {MAX_BYTES >> 30} GB, which is the limit. Save fewer examples.")
-            return {name: loaded[name] for name in loaded.files if isinstance(loaded[name], np.ndarray)}
+            return {name: value for name, value in loaded.items() if isinstance(value, np.ndarray)}
         except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             cause = "it is no such file, or holds Python objects" if "pickle" in str(error) else f"{error!s:.100}"
             raise InputError(

@@ -92,3 +92,8 @@ def settings_of(thing: object) -> int:
         or (type(value) is tuple and all(isinstance(each, _PLAIN) for each in value))
     }
     return hash((type(thing).__name__, settings_digest(settings)))
+
+
+def is_stock(definition: Any) -> bool:
+    """Whether a class or function is one of Keras's own."""
+    return bool(definition.__module__.startswith(("keras.", "tf_keras.")))

@@ -99,6 +99,11 @@ class Call:
     def is_layer(self) -> bool:
         return self.kind not in (Kind.BIAS, Kind.PLUMBING)
 
+    @property
+    def applied_activation(self) -> str | None:
+        """The one that it is, or that it applies by itself."""
+        return self.usual_op if self.kind == Kind.ACTIVATION else self.activation
+
 
 def weights_of(calls: Iterable[Call]) -> list[Weight]:
     return list(dict.fromkeys(weight for call in calls for weight in call.weights))
@@ -226,6 +231,9 @@ class Recording:
     def producer(self, number: int) -> Call | None:
         call = self.tensors[number].call
         return None if call is None else self.calls[call]
+
+    def has_finite_outputs(self) -> bool:
+        return all(self.tensors[number].summary.is_finite for number in self.outputs.values())
 
     def passes_data(self, call: Call) -> bool:
         return any(self.tensors[number].is_data for number in call.results)

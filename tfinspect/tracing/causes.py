@@ -45,8 +45,7 @@ def _plain_number(text: str) -> str:
 
 
 def _activations(calls: Sequence[Call]) -> list[str]:
-    found = (call.usual_op if call.kind == Kind.ACTIVATION else call.activation for call in calls)
-    return [name.lower() for name in found if name]
+    return [call.applied_activation.lower() for call in calls if call.applied_activation]
 
 
 def _ops(old: Sequence[Call], new: Sequence[Call]) -> Iterator[str]:

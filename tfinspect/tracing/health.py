@@ -30,7 +30,7 @@ def activations_of(recording: Recording, fed: Sequence[Fed]) -> Activations:
         layers.append(
             LayerOutput(call.name, call.op, tensor.shape, summary.low, summary.high, zeros, summary.is_finite)
         )
-        activation = call.usual_op if call.kind == Kind.ACTIVATION else call.activation
+        activation = call.applied_activation
         if summary.is_finite and activation in ("Relu", "Relu6"):
             dead += _dead_units(call, value, is_real)
         if summary.is_finite and activation in ("Sigmoid", "Tanh") and number not in last:
@@ -139,9 +139,10 @@ def _far_statistics(recording: Recording, call: Call) -> Iterator[Problem]:
     if not axes or not np.isfinite(value).all():
         return
     rows = np.moveaxis(value, axes[0], -1).reshape(-1, len(mean))
-    spread = np.sqrt(np.abs(variance) + float(call.settings.get("epsilon", 1e-3)))
+    epsilon = float(call.settings.get("epsilon", 1e-3))
+    spread = np.sqrt(np.abs(variance) + epsilon)
     distance = float(np.median(np.abs(rows.mean(0) - mean) / spread))
-    ratio = float(np.median(np.sqrt(rows.var(0) + float(call.settings.get("epsilon", 1e-3))) / spread))
+    ratio = float(np.median(np.sqrt(rows.var(0) + epsilon) / spread))
     if distance > _FAR_MEAN or (len(rows) >= _ENOUGH and not 1 / _FAR_SPREAD < ratio < _FAR_SPREAD):
         text = (
             f"What reaches this batch norm is {figure(distance)} standard deviations from its moving mean, and spreads "

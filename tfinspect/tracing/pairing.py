@@ -19,6 +19,7 @@ import numpy as np
 
 from tfinspect.model import dtypes
 from tfinspect.model.recording import Call, Kind, Recording, Weight, weights_of
+from tfinspect.model.walks import dataflow_order
 from tfinspect.model.wiring import ACTIVATIONS
 from tfinspect.tracing.agreement import ROUNDING, are_equal, closest_layout, error_between, may_agree, rounding_of
 
@@ -105,14 +106,16 @@ class Pairing:
 
     def open_tensors(self, side: Recording) -> list[int]:
         """Those that an output depends on, and that are neither paired nor explained."""
-        paired = [number for number in range(len(side.tensors)) if self.is_paired(side, number)]
-        explained = _with_sources(side, paired)
-        needed = _with_sources(side, side.outputs.values())
-        return sorted(number for number in needed - explained if side.tensors[number].call is not None)
+        needed = set(dataflow_order(side.outputs.values(), side.data_sources))
+        return sorted(number for number in needed - self._explained(side) if side.tensors[number].call is not None)
 
     def explained_calls(self, side: Recording) -> set[Call]:
+        return {call for number in self._explained(side) if (call := side.producer(number))}
+
+    def _explained(self, side: Recording) -> set[int]:
+        """The paired tensors, and all that they are computed from."""
         paired = [number for number in range(len(side.tensors)) if self.is_paired(side, number)]
-        return {call for number in _with_sources(side, paired) if (call := side.producer(number))}
+        return set(dataflow_order(paired, side.data_sources))
 
     def equal_in_a(self, value: Any, summary: Any, error: float) -> list[tuple[float, int]]:
         """A's tensors within this error of a value, the closest first."""
@@ -329,16 +332,6 @@ def _is_coarse(value: Any) -> bool:
     sample = np.nan_to_num(value.reshape(-1)[:: max(1, value.size // 4096)].astype(np.float64))
     largest = np.abs(sample).max()
     return bool(largest == 0 or (0.5 < largest <= 1 and np.abs(sample - np.round(sample)).max() < 1e-4))
-
-
-def _with_sources(side: Recording, numbers: Iterable[int]) -> set[int]:
-    found = set(numbers)
-    waiting = list(found)
-    for number in waiting:  # which grows meanwhile
-        sources = [source for source in side.data_sources(number) if source not in found]
-        found.update(sources)
-        waiting += sources
-    return found
 
 
 def repeated(call: Call, value_of: Callable[[int], Any]) -> Sequence[Any] | None:

@@ -65,7 +65,7 @@ class _Search:
         if not open_in_a and not open_in_b:
             return False
         for side, numbers, others in ((self._a, open_in_a, open_in_b), (self._b, open_in_b, open_in_a)):
-            if numbers and self._sets_aside_spare(side, numbers, is_alone=not others):
+            if numbers and not others and self._sets_aside_spare(side, numbers):
                 return True
         sides = OpenSide(pairing, self._a, open_in_a), OpenSide(pairing, self._b, open_in_b)
         finder = CutFinder(pairing, *sides)
@@ -79,10 +79,8 @@ class _Search:
             pairing.force_for(finder.takers(cut), cut.b.number, cut.a.number, cut.value)
         return True
 
-    def _sets_aside_spare(self, side: Recording, numbers: Sequence[int], is_alone: bool) -> bool:
+    def _sets_aside_spare(self, side: Recording, numbers: Sequence[int]) -> bool:
         """A graph may compute more than a port of it: from its outputs, or with the same weights a second time."""
-        if not is_alone:
-            return False
         outputs, consumers = set(side.outputs.values()), side.consumers()
         after_outputs = {each for number in outputs - set(numbers) for each in following(consumers, number)}
         used = {weight for call in self._pairing.explained_calls(side) for weight in call.weights}
@@ -202,7 +200,7 @@ class _Search:
         a, b = self._a, self._b
         if not any(number in self._pairing.partners for number in b.outputs.values()):
             return "No output holds numbers that could be compared."
-        if not all(a.tensors[number].summary.is_finite for number in a.outputs.values()):
+        if not a.has_finite_outputs():
             return "Both give NaN or infinity, which hides what the layers after it do. Trace one by itself."
         gives_zeros = not any(a.tensors[number].summary.rms for number in a.outputs.values())
         if gives_zeros and not self._pairing.are_alike(weights_of(a.calls), weights_of(b.calls)):

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tfinspect.model.recording import Call, Kind, Recording, Tensor, Weight, weights_of
+from tfinspect.model.walks import dataflow_order
 from tfinspect.tracing.pairing import HORIZON, Pairing
 
 END = None  # among the kinds of call that come next, stands for the model's output
@@ -48,8 +49,7 @@ class Place:
 
     @cached_property
     def activations(self) -> list[str]:
-        found = (call.usual_op if call.kind == Kind.ACTIVATION else call.activation for call in self.calls)
-        return list(filter(None, found))
+        return [call.applied_activation for call in self.calls if call.applied_activation]
 
     def kinds_after(self, earlier: Place) -> list[Kind]:
         """Of its further layers, with a Keras layer's own activation as one more."""
@@ -165,9 +165,7 @@ class OpenSide:
 
 
 def following(consumers: Sequence[Sequence[Call]], start: int) -> set[int]:
-    found, waiting = set[int](), [start]
-    for number in waiting:  # which grows meanwhile
-        results = {result for call in consumers[number] for result in call.results} - found
-        found |= results
-        waiting += results
-    return found
+    def results(number: int) -> list[int]:
+        return [result for call in consumers[number] for result in call.results]
+
+    return set(dataflow_order(results(start), results))

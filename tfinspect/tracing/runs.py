@@ -59,9 +59,10 @@ def _recordings(programs: Sequence[Program], feeder: Feeder, stack: ExitStack) -
     """A model that takes a root or a logarithm of its input needs a positive one."""
     feeds, fed = feeder.feeds()
     first = stack.enter_context(_run(programs[0], feeds[0], feeder))
-    if feeder.is_made and not _is_finite(first):
+    if feeder.is_made and not first.has_finite_outputs():
         positive, described = feeder.feeds(is_positive=True)
-        if _is_finite(again := stack.enter_context(programs[0].run(positive[0]))):
+        again = stack.enter_context(programs[0].run(positive[0]))
+        if again.has_finite_outputs():
             first, feeds, fed = again, positive, described
     others = [stack.enter_context(_run(*each, feeder)) for each in zip(programs[1:], feeds[1:], strict=True)]
     return [first, *others], fed
@@ -77,7 +78,3 @@ def _run(program: Program, feeds: dict[str, Array], feeder: Feeder) -> Recording
                 f"{error} The shape of {unsure[0]} was a guess: give it by that name, with --input or inputs=."
             ) from error
         raise
-
-
-def _is_finite(recording: Recording) -> bool:
-    return all(recording.tensors[number].summary.is_finite for number in recording.outputs.values())

@@ -112,6 +112,11 @@ class FlatGraph:
     def downstream(self, start: Iterable[int]) -> set[int]:
         return reachable(start, self.consumers)
 
+    def downstream_by_value(self, start: Iterable[int]) -> set[int]:
+        """Not past an op that takes only a tensor's shape."""
+        consumers = [() if op in ops.SHAPE_ONLY else users for op, users in zip(self.ops, self.consumers, strict=True)]
+        return reachable(start, consumers)
+
     def _add(self, name: str, op: str, inputs: list[int]) -> int:
         self.names.append(name)
         self.ops.append(op)

@@ -129,8 +129,7 @@ class Purposes:
     def _model_ends(self) -> list[int]:
         """Those that follow from the weights' values, without the plumbing of branches and loops."""
         flat = self._flat
-        by_value = [() if op in ops.SHAPE_ONLY else users for op, users in zip(flat.ops, flat.consumers, strict=True)]
-        computed = reachable(self._weights or self._data, by_value) if self.ends else set()
+        computed = flat.downstream_by_value(self._weights or self._data) if self.ends else set()
         ends = (node for node in self.ends if node in computed)
         return [node for node in ends if flat.ops[flat.origin(node, ops.PLAIN_COPIES)] not in _PLUMBING]
 

@@ -8,7 +8,7 @@ from tfinspect.frameworks.graphs.flat import FlatGraph
 from tfinspect.frameworks.graphs.settings import effective_attributes
 from tfinspect.model.findings import Problem
 from tfinspect.model.names import split_counter
-from tfinspect.model.walks import dataflow_order, reachable
+from tfinspect.model.walks import dataflow_order
 from tfinspect.model.words import some
 
 _PILE = 5  # copies of one result; a few come about in many harmless ways
@@ -42,8 +42,7 @@ def piled_up(flat: FlatGraph, backward: set[int]) -> Iterator[Problem]:
 
 def _unused_results(flat: FlatGraph, needs: list[list[int]], backward: set[int]) -> Iterator[int]:
     needed = {source for sources in needs for source in sources}
-    by_value = [() if op in ops.SHAPE_ONLY else users for op, users in zip(flat.ops, flat.consumers, strict=True)]
-    computed = reachable(flat.nodes_of(ops.VARIABLES | ops.FED | ops.READERS | _SCORING), by_value)
+    computed = flat.downstream_by_value(flat.nodes_of(ops.VARIABLES | ops.FED | ops.READERS | _SCORING))
     for node in flat.index.values():
         is_fixed = node not in computed and flat.ops[node] != "NoOp"  # as a cell's zero state is
         is_trivial = is_fixed or flat.ops[node] in ops.SHAPE_ONLY or flat.ops[node] == "Identity"

@@ -36,7 +36,8 @@ class ModelFile:
         self.meta: MetaGraph | None = None
         self.keras: KerasModel | None = None
         self._path = storage.as_path(path)
-        if (store := open_keras_file(self._path)) is None:
+        self._keras_store = store = open_keras_file(self._path)
+        if store is None:
             self.meta = MetaGraph(read_graph(self._path))
             self.model = _exported_model(self.meta) if self.meta.meta.object_graph_def.nodes else self.meta.model
             return
@@ -52,7 +53,7 @@ class ModelFile:
         """Its own, or those of the checkpoint beside it, where they are at hand and intact."""
         with suppress(InputError):
             if not storage.is_url(self._path):
-                return checkpoint_beside(self._path, self.meta.path) if self.meta else open_keras_file(self._path)
+                return checkpoint_beside(self._path, self.meta.path) if self.meta else self._keras_store
         return None
 
     @property

@@ -16,7 +16,6 @@ from tfinspect.frameworks.graphs.running.schedule import Reference
 from tfinspect.model import dtypes
 from tfinspect.model.recording import Input
 from tfinspect.model.tensors import Shape
-from tfinspect.model.walks import reachable
 
 _PARSERS = frozenset({"ParseExample", "ParseExampleV2"})
 _DECISIONS = frozenset({"ArgMax", "ArgMin", "TopKV2", "Multinomial"})
@@ -51,8 +50,7 @@ def outputs_of(meta: MetaGraph) -> dict[str, Reference]:
     decided -= flat.upstream(last_layers)  # a choice in the middle of a model is part of it
     scored = flat.downstream(purposes.scoring & purposes.results) | decided
     handed_on = {source for node in scored & purposes.results for source in flat.inputs[node]} - scored
-    by_value = [() if op in ops.SHAPE_ONLY else users for op, users in zip(flat.ops, flat.consumers, strict=True)]
-    after_layers = reachable(last_layers, by_value) if last_layers else purposes.results
+    after_layers = flat.downstream_by_value(last_layers) if last_layers else purposes.results
     predicted = [node for node in purposes.outputs if node in after_layers and node not in scored]
     predicted += sorted(handed_on & purposes.results & after_layers)
     # The last layers count too, unless they only lead to one prediction, as logits do to a softmax.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfinspect.frameworks.shadowing import shadowing
-from tfinspect.frameworks.variables import as_array, dtype_of, is_variable, note_values, variables_of
+from tfinspect.frameworks.variables import as_array, dtype_of, is_stock, is_variable, note_values, variables_of
 from tfinspect.model import dtypes
 from tfinspect.model.recording import Tensor
 from tfinspect.model.tensors import Array
@@ -146,5 +146,4 @@ class Backend:
 
 def _is_plain_kernel(layer: Any, variable: Any) -> bool:
     """A frozen one, which no call changes and which would be costly to copy."""
-    is_stock = type(layer).__module__.startswith(("keras.", "tf_keras."))
-    return is_stock and str(variable.name).partition(":")[0].endswith(("kernel", "embeddings"))
+    return is_stock(type(layer)) and str(variable.name).partition(":")[0].endswith(("kernel", "embeddings"))

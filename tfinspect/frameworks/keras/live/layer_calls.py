@@ -8,19 +8,18 @@ from typing import Any
 
 from tfinspect.frameworks.keras.layer_view import activation_op, usual_op, usual_settings
 from tfinspect.frameworks.keras.reading import config_settings
-from tfinspect.frameworks.variables import as_array, label_of, own_weights, shape_of
+from tfinspect.frameworks.variables import as_array, is_stock, label_of, own_weights, shape_of
 from tfinspect.model.recording import Call, Weight
 from tfinspect.model.words import number_text
 
 type Repeat = Callable[[Sequence[Any]], Sequence[Any]]
 
-_STOCK = ("keras.", "tf_keras.")
 _NO_BEARING = ("dtype", "momentum", "rate", "dropout", "unit_forget_bias", "implementation", "unroll", "data_format")
 _FUNCTIONS = {"__operators__.add": "Add", "concat": "Concat", "reduce_mean": "Mean"}
 
 
 def is_recorded_whole(layer: Any) -> bool:
-    return type(layer).__module__.startswith(_STOCK) and not hasattr(layer, "layers")
+    return is_stock(type(layer)) and not hasattr(layer, "layers")
 
 
 class Describer:
@@ -85,7 +84,7 @@ def _config(layer: Any) -> dict[str, Any]:
 
 def _usual_op(layer: Any, config: dict[str, Any]) -> str:
     """By the nearest of Keras's own classes."""
-    stock = next(each.__name__ for each in type(layer).__mro__ if each.__module__.startswith(_STOCK))
+    stock = next(each.__name__ for each in type(layer).__mro__ if is_stock(each))
     if any(each.__name__ == "Embedding" for each in type(layer).__mro__):
         return usual_op("Embedding")
     if stock == "TFOpLambda":

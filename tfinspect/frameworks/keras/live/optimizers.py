@@ -5,7 +5,7 @@ from typing import Any
 
 from tfinspect.frameworks.objects.optimizers import algorithm_named, plain_name
 from tfinspect.frameworks.objects.units import Optimizer, Weight
-from tfinspect.frameworks.variables import is_variable
+from tfinspect.frameworks.variables import is_stock, is_variable
 
 _NOT_SLOTS = ("_variables", "_trainable_variables")
 
@@ -28,7 +28,7 @@ def compiled_optimizers(layers: Iterable[Any]) -> dict[int, list[Any]]:
     trained = {}
     for model in layers:
         step = getattr(type(model), "train_step", None)
-        if step and step.__module__.startswith(("keras.", "tf_keras.")) and getattr(model, "optimizer", None):
+        if step and is_stock(step) and getattr(model, "optimizer", None):
             for _, optimizer in optimizers_in(model.optimizer, ""):
                 trained[id(optimizer)] = list(model.trainable_weights)
     return trained
